@@ -1,0 +1,39 @@
+#include "base/text.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+namespace quench {
+namespace {
+
+// The length of the multi-byte UTF-8 sequence that starts `text`, or 0.
+size_t sequence_length(std::string_view text) {
+  const auto length = static_cast<size_t>(std::countl_one(static_cast<unsigned char>(text[0])));
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  for (const char byte : text.substr(1, length - 1)) {
+    if ((static_cast<unsigned char>(byte) & 0xc0) != 0x80) return 0;
+  }
+  return length;
+}
+
+}  // namespace
+
+std::string quote(std::string_view text) {
+  std::string result = "\"";
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (const size_t length = sequence_length(text.substr(i)); length > 0) {
+      result += text.substr(i, length);
+      i += length - 1;
+    } else if (byte < 0x20 || byte >= 0x7f) {
+      result += fmt::format("\\x{:02x}", byte);
+    } else {
+      if (byte == '"' || byte == '\\') result += '\\';
+      result += text[i];
+    }
+  }
+  return result + '"';
+}
+
+}  // namespace quench

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace quench {
+
+// The CPUs that this process may use: its affinity mask, capped by its cgroup's quota.
+int available_threads();
+
+// Runs one parallel_for at a time, for one caller. Running allocates nothing.
+class ThreadPool {
+ public:
+  // `threads` counts the caller; 0 means available_threads().
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(workers_.size()) + 1; }
+
+  // Calls task(index, thread) for each index below `count`; `thread` is below threads().
+  // Tasks start in order of index and must not throw.
+  template <class Task>
+  void parallel_for(int64_t count, const Task& task) {
+    if (count <= 1 || workers_.empty()) {
+      for (int64_t index = 0; index < count; ++index) task(index, 0);
+      return;
+    }
+    run({count, &task, [](const void* state, int64_t index, int thread) {
+           (*static_cast<const Task*>(state))(index, thread);
+         }});
+  }
+
+ private:
+  struct Job {
+    int64_t count = 0;
+    const void* state = nullptr;
+    void (*call)(const void* state, int64_t index, int thread) = nullptr;
+  };
+
+  void run(const Job& job);
+  void take_tasks(int thread);
+  bool await_tasks();
+  void stop();
+
+  // Read only by a thread that has claimed a task, which keeps the job from ending.
+  Job job_;
+  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
+  // Tasks, not threads: a worker that the system has put aside delays nobody unless it holds one.
+  alignas(64) std::atomic<int64_t> unfinished_ = 0;
+  alignas(64) std::atomic<int> sleepers_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace quench
