@@ -1,0 +1,89 @@
+# Each target installs what it needs and is missing. The build itself is in CMakeLists.txt.
+#
+#   make                                  build/quench
+#   make demo [MODEL=path [DATA=path]]    quantize, check and time a model
+#   make test                             the tests
+#   make test-all                         the same, then under the sanitizers and built by clang
+#   make lint                             formatting, static checks and the direction of includes
+#   make format                           rewrite the sources as `make lint` wants them
+#   make bench DATA=folder [PYTHON=path]  compare with other runtimes; PYTHON has them installed
+#
+# WERROR=ON turns compiler warnings into errors.
+
+.PHONY: all demo test test-all lint format bench clean
+.NOTPARALLEL:
+
+# One shell word, whatever characters it holds.
+quote = '$(subst ','\'',$(1))'
+# $(call option,--flag,VARIABLE): the flag and the variable's value, or nothing if it has none.
+option = $(if $(value $(2)),$(1) $(call quote,$(value $(2))))
+# $(call configure,preset,options)
+configure = CXX="$$(scripts/find_compiler.sh)" cmake --preset $(1) --log-level=WARNING $(2) \
+            $(if $(WERROR),-DQUENCH_WERROR=$(WERROR)) >/dev/null
+# $(call sources,folders,patterns)
+sources = $(sort $(filter $(2),$(shell find $(wildcard $(1)) -type f)))
+
+VENV := build/venv
+LINTERS := $(VENV)/lint/bin
+CPP_FILES = $(call sources,include src cli tests bench,%.h %.cpp)
+TYPED_PYTHON_FILES = $(call sources,bench demo scripts,%.py)
+BENCH_PYTHON = $(if $(value PYTHON),$(call quote,$(value PYTHON)),$(VENV)/bench/bin/python)
+
+export ORT_DISABLE_TELEMETRY := 1
+
+all:
+	@scripts/install.sh build
+	@$(call configure,release)
+	cmake --build build --target quench
+
+demo: all
+	@scripts/make_venv.sh $(VENV)/demo demo/requirements.txt
+	$(VENV)/demo/bin/python demo/demo.py --quench build/quench \
+	  $(call option,--model,MODEL) $(call option,--data,DATA)
+
+test:
+	@scripts/install.sh build tests python
+	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
+	cmake --build build --target quench quench_tests
+	build/quench_tests --gtest_brief=1
+	@scripts/make_venv.sh $(VENV)/test tests/cli/requirements.txt
+	QUENCH=$(call quote,$(CURDIR)/build/quench) $(VENV)/test/bin/python -m pytest -q tests/cli tests/scripts
+
+test-all: test test-sanitizers test-thread-sanitizer test-clang
+
+# The C++ tests under one preset of CMakePresets.json.
+test-%:
+	@scripts/install.sh build tests $(filter clang,$*)
+	@$(call configure,$*)
+	cmake --build --preset $* --target quench quench_tests
+	build-$*/quench_tests --gtest_brief=1
+
+lint:
+	@scripts/install.sh build tests benchmarks python
+	@scripts/make_venv.sh $(VENV)/lint scripts/lint-requirements.txt
+	$(LINTERS)/python scripts/check_includes.py
+	$(LINTERS)/ruff format --check .
+	$(LINTERS)/ruff check .
+	$(LINTERS)/mypy $(TYPED_PYTHON_FILES)
+	@echo clang-format
+	@$(LINTERS)/clang-format --dry-run --Werror $(CPP_FILES)
+	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON -DQUENCH_BUILD_BENCHMARKS=ON)
+	@echo clang-tidy
+	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P "$$(nproc)" $(LINTERS)/clang-tidy -p build --quiet
+
+format:
+	@scripts/make_venv.sh $(VENV)/lint scripts/lint-requirements.txt
+	@$(LINTERS)/clang-format -i $(CPP_FILES)
+	$(LINTERS)/ruff check --select I --fix --quiet .
+	$(LINTERS)/ruff format .
+
+bench:
+	$(if $(value DATA),,$(error name the folder of samples: make bench DATA=folder))
+	@scripts/install.sh build benchmarks
+	@$(call configure,release,-DQUENCH_BUILD_BENCHMARKS=ON)
+	cmake --build build --target quench quench_kernel_bench
+	@$(if $(value PYTHON),,scripts/make_venv.sh $(VENV)/bench bench/requirements.txt)
+	$(BENCH_PYTHON) bench/compare.py $(call option,--data,DATA)
+
+clean:
+	rm -rf build build-clang build-sanitizers build-thread-sanitizer
