@@ -179,7 +179,10 @@ Dim broadcast_size(const Dim& a, const Dim& b) {
     if (x.is_constant()) return x != 1;
     // y = min(x, n), a table of positions cut to the input's length, is x or 1 wherever it fits.
     const Atom* cut = as_atom(y, Kind::kMin);
-    return cut != nullptr && std::count(cut->arguments.begin(), cut->arguments.end(), x) > 0;
+    if (cut == nullptr || std::ranges::count(cut->arguments, x) == 0) return false;
+    // Unless the table is empty: then x = 1 broadcasts to 0.
+    const auto harmless = [&](const Dim& n) { return n == x || provably_at_most(1, n); };
+    return std::ranges::all_of(cut->arguments, harmless);
   });
 }
 

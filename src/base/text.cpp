@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <cstdint>
 
 namespace quench {
 namespace {
@@ -14,10 +15,24 @@ size_t sequence_length(std::string_view text) {
   for (const char byte : text.substr(1, length - 1)) {
     if ((static_cast<unsigned char>(byte) & 0xc0) != 0x80) return 0;
   }
-  return length;
+  // The second byte rules out overlong forms, surrogates and what lies beyond U+10FFFF.
+  const unsigned start = static_cast<uint8_t>(text[0]) << 8 | static_cast<uint8_t>(text[1]);
+  const bool excluded = start < 0xc280 || (start >= 0xe080 && start < 0xe0a0) ||
+                        (start >= 0xeda0 && start < 0xee80) ||
+                        (start >= 0xf080 && start < 0xf090) || start >= 0xf490;
+  return excluded ? 0 : length;
 }
 
 }  // namespace
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const size_t length = static_cast<uint8_t>(text[0]) < 0x80 ? 1 : sequence_length(text);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
+}
 
 std::string quote(std::string_view text) {
   std::string result = "\"";

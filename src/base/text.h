@@ -5,6 +5,8 @@
 
 namespace quench {
 
+bool is_utf8(std::string_view text);
+
 // In double quotes, with quotes, backslashes, control characters and bytes that are not UTF-8
 // escaped. Names from a model pass through here before they reach a terminal or a file.
 std::string quote(std::string_view text);
