@@ -1,0 +1,76 @@
+#include "data/npz.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/arrays.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/file_kind.h"
+#include "data/npy.h"
+#include "data/npy_header.h"
+#include "data/zip_reader.h"
+#include "data/zip_writer.h"
+
+namespace quench {
+namespace data {
+namespace {
+
+// What zip programs add when they pack a folder.
+bool is_bookkeeping(std::string_view entry) {
+  return entry.ends_with('/') || entry.starts_with("__MACOSX/") || entry.ends_with(".DS_Store");
+}
+
+std::string array_name(const std::string& entry) {
+  const size_t stem = entry.size() - std::min<size_t>(entry.size(), 4);
+  // The "x" keeps the suffix from being read as the whole name of a hidden file.
+  return extension_of("x" + entry.substr(stem)) == ".npy" ? entry.substr(0, stem) : entry;
+}
+
+}  // namespace
+
+Record parse_npz(const SharedBytes& file) {
+  ZipReader archive(file);
+  const std::vector<std::string>& entries = archive.names();
+  if (std::ranges::any_of(entries, [](const auto& name) { return name.ends_with("/data.pkl"); })) {
+    fail(ErrorCode::kInvalidModel,
+         "it was written by torch.save, whose pickles are never loaded; use numpy.savez");
+  }
+  Record record;
+  std::set<std::string> seen;
+  for (size_t index = 0; index < entries.size(); ++index) {
+    if (is_bookkeeping(entries[index])) continue;
+    const std::string name = array_name(entries[index]);
+    if (!seen.insert(name).second) {
+      fail(ErrorCode::kInvalidModel, "it has two arrays named {}", quote(name));
+    }
+    record.push_back({name, with_context([&] { return "array " + quote(name); },
+                                         [&] { return parse_npy(archive.read(index)); })});
+  }
+  if (record.empty()) fail(ErrorCode::kInvalidModel, "the archive holds no arrays");
+  if (record.size() == 1 && record[0].name == "arr_0") record[0].name.clear();
+  return record;
+}
+
+}  // namespace data
+
+void write_npz(const std::filesystem::path& path, std::span<const NamedTensor> arrays) {
+  data::ZipWriter archive(path);
+  std::set<std::string_view> seen;
+  for (const NamedTensor& array : arrays) {
+    const auto add = [&] {
+      if (!seen.insert(array.name).second)
+        fail(ErrorCode::kInvalidArgument, "the name is repeated");
+      // NumPy has no bfloat16; float32 holds every such value exactly.
+      const bool widen = array.tensor.dtype() == DType::kBF16;
+      const Tensor tensor = widen ? cast(array.tensor, DType::kF32) : array.tensor;
+      const std::string header = data::format_npy_header(tensor.dtype(), tensor.shape());
+      archive.add(array.name + ".npy",
+                  {std::as_bytes(std::span(header)), {tensor.data(), tensor.byte_size()}});
+    };
+    with_context([&] { return "array " + quote(array.name); }, add);
+  }
+  archive.commit();
+}
+
+}  // namespace quench

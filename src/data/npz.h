@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/file.h"
+#include "quench/data.h"
+
+namespace quench::data {
+
+// The arrays in an .npz file, in its order. A lone array that was saved without a name has none.
+Record parse_npz(const SharedBytes& file);
+
+}  // namespace quench::data
