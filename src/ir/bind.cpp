@@ -1,0 +1,84 @@
+#include "ir/bind.h"
+
+#include "base/fail.h"
+#include "base/text.h"
+
+namespace quench {
+namespace {
+
+std::string range_text(int64_t low, int64_t high) {
+  if (low == high) return std::to_string(low);
+  return fmt::format("{}..{}", low, high == SymbolRange::kUnbounded ? "" : std::to_string(high));
+}
+
+// The first input that has `symbol` as a size.
+const Input& input_with(const Graph& graph, const std::string& symbol) {
+  for (const Node* node : graph.inputs()) {
+    for (const Dim& size : node->as<Input>()->shape) {
+      if (size == Dim::symbol(symbol)) return *node->as<Input>();
+    }
+  }
+  fail(ErrorCode::kInvalidModel, "no input gives the size {}", symbol);
+}
+
+void bind_input(const Graph& graph, const Input& input, const Tensor& tensor, Bindings& bindings) {
+  if (tensor.dtype() != input.dtype) {
+    fail(ErrorCode::kInvalidInput, "input {} has type {}, but this model takes {}",
+         quote(input.name), name_of(tensor.dtype()), name_of(input.dtype));
+  }
+  bool fits = tensor.shape().size() == input.shape.size();
+  for (int axis = 0; fits && axis < tensor.rank(); ++axis) {
+    const int64_t size = tensor.shape()[axis];
+    const std::string* symbol = input.shape[axis].symbol_name();
+    if (symbol == nullptr) {
+      fits = input.shape[axis].evaluate(bindings) == size;
+    } else if (const int64_t bound = bindings.emplace(*symbol, size).first->second; bound != size) {
+      fail(ErrorCode::kInvalidInput, "input {} has shape {}, so {} is {}; but input {} makes it {}",
+           quote(input.name), to_string(tensor.shape()), *symbol, size,
+           quote(input_with(graph, *symbol).name), bound);
+    }
+  }
+  if (!fits) {
+    fail(ErrorCode::kInvalidInput, "input {} has shape {}, but this model takes {}",
+         quote(input.name), to_string(tensor.shape()), to_string(input.shape));
+  }
+}
+
+}  // namespace
+
+Bindings bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
+  const std::vector<const Node*> nodes = graph.inputs();
+  if (nodes.size() != inputs.size()) {
+    fail(ErrorCode::kInvalidInput, "this model takes {} inputs, but {} are given", nodes.size(),
+         inputs.size());
+  }
+  Bindings bindings;
+  for (size_t i = 0; i < nodes.size(); ++i)
+    bind_input(graph, *nodes[i]->as<Input>(), inputs[i], bindings);
+  check_bindings(graph, bindings);
+  return bindings;
+}
+
+void check_bindings(const Graph& graph, const Bindings& bindings) {
+  for (const SymbolRange& range : graph.ranges) {
+    const int64_t size = Dim::symbol(range.symbol).evaluate(bindings);
+    if (size >= range.low && size <= range.high) continue;
+    const Input& input = input_with(graph, range.symbol);
+    fail(ErrorCode::kInvalidInput,
+         "input {} has shape {}, but this model was compiled for {}={}\ncompile it again with "
+         "--dim {}={}",
+         quote(input.name), to_string(evaluate(input.shape, bindings)), range.symbol,
+         range_text(range.low, range.high), range.symbol,
+         range_text(std::min(range.low, size), std::max(range.high, size)));
+  }
+  for (const Check& check : graph.checks) {
+    if (check.holds(bindings)) continue;
+    const auto assignment = [](const auto& entry) {
+      return fmt::format("{}={}", entry.first, entry.second);
+    };
+    fail(ErrorCode::kInvalidInput, "the model cannot run with {}\n{}",
+         join(bindings, ", ", assignment), check.reason);
+  }
+}
+
+}  // namespace quench

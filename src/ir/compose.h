@@ -1,0 +1,63 @@
+// Array expressions on Values, with numpy's rules for broadcasting.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace quench {
+
+// ---- Views ----
+
+Value reshape(Value x, Shape shape);
+Value transpose(Value x, Extents permutation);
+Value slice(Value x, const Slice& range);
+// `x` may have fewer axes than `shape`.
+Value broadcast_to(Value x, const Shape& shape);
+Value swap_last_axes(Value x);
+Value move_axis(Value x, int64_t from, int64_t to);
+
+// `x` with `size` along `axis`. If the two are not provably equal, that is checked at run time.
+Value with_size(Value x, int64_t axis, const Dim& size, std::string_view what_needs_it);
+
+Shape broadcast_shapes(const Builder& b, const Shape& first, const Shape& second);
+
+// ---- Elementwise ----
+
+// A constant with the type and shape of `like`.
+Value filled(Value like, double value);
+Value cast(Value x, DType dtype);
+Value map(ScalarOp op, std::span<const Value> operands);
+Value map(ScalarOp op, Value x);
+Value map(ScalarOp op, Value x, Value y);
+Value select(Value condition, Value chosen, Value other);
+Value clamp(Value x, double low, double high);
+
+inline Value operator+(Value x, Value y) { return map(ScalarOp::kAdd, x, y); }
+inline Value operator-(Value x, Value y) { return map(ScalarOp::kSubtract, x, y); }
+inline Value operator*(Value x, Value y) { return map(ScalarOp::kMultiply, x, y); }
+inline Value operator/(Value x, Value y) { return map(ScalarOp::kDivide, x, y); }
+inline Value operator+(Value x, double y) { return x + filled(x, y); }
+inline Value operator*(Value x, double y) { return x * filled(x, y); }
+inline Value operator/(Value x, double y) { return x / filled(x, y); }
+
+// ---- Along axes ----
+
+// A size as a value of rank 0.
+Value size_value(Builder& b, const Dim& size, DType dtype = DType::kI64);
+
+// Applies a row op with `axes` (sorted) joined into its last axis, and puts the axes back: at their
+// own sizes, or at 1 if the op leaves one element per row.
+Value along_axes(Value x, const Extents& axes, const Op& row_op);
+
+// Over the last axis, which stays with size 1.
+Value row_reduce(ScalarOp op, Value x);
+Value row_mean(Value x);
+
+Value concat(std::span<const Value> pieces, int64_t axis);
+// With zeros.
+Value pad(Value x, int64_t axis, const Dim& before, const Dim& after);
+Value gather(Value table, Value indices, int64_t axis);
+
+// As numpy.matmul: batch axes broadcast, and an operand of rank 1 is a vector.
+Value matmul(Value a, Value b);
+
+}  // namespace quench

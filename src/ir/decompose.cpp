@@ -1,0 +1,135 @@
+#include "ir/decompose.h"
+
+#include <numbers>
+
+#include "base/checked.h"
+#include "base/dtype.h"
+#include "ir/chain_bounds.h"
+#include "ir/compose.h"
+
+namespace quench {
+namespace {
+
+using enum ScalarOp;
+using Operands = std::span<const Value>;
+
+template <class Primitive>
+Value definition(const Primitive& /*op*/, Operands /*operands*/) {
+  return {};
+}
+
+// A scale or zero point, repeated for each element of its block.
+Value per_element(Value parameter, const Extents& blocks, const Shape& shape) {
+  for (int axis = 0; axis < parameter.rank(); ++axis) {
+    if (blocks[axis] <= 1) continue;
+    Builder& b = parameter.builder();
+    parameter = gather(parameter, b.add(Iota{shape[axis]}) / size_value(b, blocks[axis]), axis);
+  }
+  return broadcast_to(parameter, shape);
+}
+
+Value definition(const Quantize& op, Operands operands) {
+  const Value x = operands[0];
+  const Value zero_point = per_element(cast(operands[2], x.dtype()), op.blocks, x.shape());
+  // The cast saturates.
+  return cast(map(kRound, x / per_element(operands[1], op.blocks, x.shape())) + zero_point,
+              operands[2].dtype());
+}
+
+Value definition(const Dequantize& op, Operands operands) {
+  const Value q = cast(operands[0], operands[1].dtype());
+  return (q - per_element(cast(operands[2], q.dtype()), op.blocks, q.shape())) *
+         per_element(operands[1], op.blocks, q.shape());
+}
+
+Value definition(const RowScale& op, Operands operands) {
+  // In double, where no square overflows.
+  const Value x = cast(operands[0], DType::kF64);
+  Value scale = row_reduce(kMax, map(kAbs, x)) / 127;
+  if (op.chain_bounded) {
+    const int last = x.rank() - 1;
+    const Dim spans = floor_div(x.dim(last) + (kChainSpan - 1), kChainSpan);
+    Shape shape(x.shape().begin(), x.shape().end() - 1);
+    shape.insert(shape.end(), {spans, kChainSpan / 4, 2, 2});
+    const Value squares = reshape(pad(x * x, last, 0, spans * kChainSpan - x.dim(last)), shape);
+    const Value sums = along_axes(squares, {last + 1, last + 3}, Reduce{kAdd});
+    const Value norm = map(kSqrt, along_axes(sums, {last, last + 2}, Reduce{kMax}));
+    scale = map(kMax, scale, reshape(norm, scale.shape()) / (kChainNormLimit - kChainRoundingRoom));
+  }
+  // Zero times the sum is NaN for a row that is not finite.
+  const Value floor = row_reduce(kAdd, x) * 0 + RowScale::kSmallest;
+  return cast(map(kMax, scale, floor), DType::kF32);
+}
+
+// Each output position is a row of (channel, kernel offset), and the weights are a matrix.
+Value definition(const Conv& op, Operands operands) {
+  Value x = operands[0];
+  const Value weights = operands[1];
+  const int spatial = x.rank() - 2;
+  for (int i = spatial - 1; i >= 0; --i) {
+    x = pad(x, i + 2, op.pads[i], op.pads[i + spatial]);
+  }
+  for (int i = spatial - 1; i >= 0; --i) {
+    x = x.builder().add(Window{i + 2, weights.dim(i + 2), op.strides[i], op.dilations[i]}, {x});
+  }
+  // [N, groups, C / groups, (position, offset)..]  ->  [N, groups, positions.., C / groups,
+  // offsets..]
+  Shape grouped = x.shape();
+  grouped[1] = weights.dim(1);
+  grouped.insert(grouped.begin() + 1, op.groups);
+  Extents order = {0, 1};
+  Shape result = {x.dim(0), weights.dim(0)};
+  for (int i = 0; i < spatial; ++i) {
+    order.push_back(3 + 2 * i);
+    result.push_back(x.dim(2 + 2 * i));
+  }
+  order.push_back(2);
+  for (int i = 0; i < spatial; ++i) order.push_back(4 + 2 * i);
+
+  const Dim depth = product(std::span(weights.shape()).subspan(1));
+  const Dim positions = product(std::span(result).subspan(2));
+  const Value rows =
+      reshape(transpose(reshape(x, grouped), order), {x.dim(0), op.groups, positions, depth});
+  const Value matrix = reshape(weights, {op.groups, floor_div(weights.dim(0), op.groups), depth});
+  return reshape(swap_last_axes(matmul(rows, swap_last_axes(matrix))), result);
+}
+
+Value definition(const Softmax& /*op*/, Operands operands) {
+  const Value weights = map(kExp, operands[0] - row_reduce(kMax, operands[0]));
+  return weights / row_reduce(kAdd, weights);
+}
+
+Value definition(const LayerNorm& op, Operands operands) {
+  const DType dtype = operands[0].dtype();
+  const Value x = is_half(dtype) ? cast(operands[0], DType::kF32) : operands[0];
+  const Value centred = x - row_mean(x);
+  return cast(centred / map(kSqrt, row_mean(centred * centred) + op.epsilon), dtype);
+}
+
+Value definition(const Gelu& op, Operands operands) {
+  const Value x = operands[0];
+  const Value curve = op.tanh_form
+                          ? map(kTanh, (x + x * x * x * 0.044715) * std::sqrt(2 / std::numbers::pi))
+                          : map(kErf, x / std::numbers::sqrt2);
+  return x * 0.5 * (curve + 1);
+}
+
+Value definition(const Attention& op, Operands operands) {
+  Value scores = matmul(operands[0], swap_last_axes(operands[1])) * op.scale;
+  if (operands.size() == 4) {
+    const Value mask = operands[3];
+    scores =
+        op.mask_replaces ? select(map(kEqual, mask, filled(mask, 0)), scores, mask) : scores + mask;
+  }
+  Value weights = scores.builder().add(Softmax{}, {scores});
+  if (op.nan_to_zero) weights = select(map(kIsNan, weights), filled(weights, 0), weights);
+  return transpose(matmul(weights, operands[2]), {0, 2, 1, 3});
+}
+
+}  // namespace
+
+Value decompose(const Op& op, Operands operands) {
+  return std::visit([&](const auto& kind) { return definition(kind, operands); }, op);
+}
+
+}  // namespace quench

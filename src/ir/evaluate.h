@@ -1,0 +1,18 @@
+// The reference evaluator: slow and plain, the oracle for every pass and kernel.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace quench {
+
+// The graph's outputs, for inputs in the order of graph.inputs().
+std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs);
+
+// The results of one op, whose operands must have passed infer().
+std::vector<Tensor> evaluate_op(const Op& op, std::span<const Tensor> operands,
+                                const Bindings& bindings);
+
+// The error for a Gather's bad index, in the same words on every path.
+[[noreturn]] void fail_on_index(int64_t index, int64_t size);
+
+}  // namespace quench

@@ -1,0 +1,156 @@
+#include "ir/fold.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/arrays.h"
+#include "base/checked.h"
+#include "ir/evaluate.h"
+#include "ir/match.h"
+
+namespace quench {
+namespace {
+
+using Operands = std::span<const Value>;
+
+// A result of this many elements is worth folding even if it is larger than its operands.
+constexpr int64_t kSmallResult = 1 << 16;
+
+bool is_known(const Shape& shape) { return static_extents(shape).has_value(); }
+
+// Whether the op's attributes are free of symbols, given that its result's shape is.
+bool has_known_attributes(const Op& op) {
+  if (const auto* slice = std::get_if<Slice>(&op)) return is_known({slice->start, slice->step});
+  if (const auto* conv = std::get_if<Conv>(&op)) return is_known(conv->pads);
+  return true;
+}
+
+Value fold_constants(Builder& b, const Op& op, Operands operands, const Type& type) {
+  if (is_any<Broadcast, Window, Dequantize>(op)) return {};
+  int64_t stored = 0;
+  int64_t largest = product(type.shape).constant();
+  for (const Value operand : operands) {
+    const Tensor* tensor = plain_constant(beneath_broadcast(operand));
+    if (tensor == nullptr || !is_known(operand.shape())) return {};
+    stored += tensor->size();
+    largest = std::max(largest, product(operand.shape()).constant());
+  }
+  if (largest > std::max(stored, kSmallResult)) return {};
+  std::vector<Tensor> tensors;
+  for (const Value operand : operands) {
+    const Tensor& tensor = *plain_constant(beneath_broadcast(operand));
+    const bool repeated = operand.as<Broadcast>() != nullptr;
+    tensors.push_back(repeated ? evaluate_op(operand.node().op, {{tensor}}, {})[0] : tensor);
+  }
+  return b.constant(evaluate_op(op, tensors, {})[0]);
+}
+
+// As the scalar op does on integers. Truth values are 0 and 1.
+std::optional<Dim> apply_to_dims(ScalarOp op, std::span<const Dim> x) {
+  using enum ScalarOp;
+  const auto less = [](const Dim& a, const Dim& b) { return min(max(b - a, 0), 1); };
+  const bool divides_down =
+      (op == kDivide || op == kRemainder) && provably_at_most(0, x[0]) && provably_at_most(0, x[1]);
+  // clang-format off
+  switch (op) {
+    case kAdd: return x[0] + x[1];
+    case kSubtract: return x[0] - x[1];
+    case kMultiply: return x[0] * x[1];
+    case kAnd: case kMin: return min(x[0], x[1]);
+    case kOr: case kMax: return max(x[0], x[1]);
+    case kNegate: return -x[0];
+    case kAbs: return max(x[0], -x[0]);
+    case kNot: return 1 - x[0];
+    case kLess: return less(x[0], x[1]);
+    case kLessEqual: return 1 - less(x[1], x[0]);
+    case kEqual: return 1 - less(x[0], x[1]) - less(x[1], x[0]);
+    case kSelect: return x[0] * x[1] + (1 - x[0]) * x[2];
+    case kDivide: if (divides_down) return floor_div(x[0], x[1]); break;
+    case kRemainder: if (divides_down) return x[0] - floor_div(x[0], x[1]) * x[1]; break;
+    default: break;
+  }
+  // clang-format on
+  return std::nullopt;
+}
+
+using DimLists = std::vector<std::vector<Dim>>;
+
+std::optional<std::vector<Dim>> map_dims(ScalarOp op, const DimLists& operands) {
+  std::vector<Dim> results;
+  for (size_t i = 0; i < operands[0].size(); ++i) {
+    std::vector<Dim> elements;
+    for (const std::vector<Dim>& operand : operands) elements.push_back(operand[i]);
+    const std::optional<Dim> result = apply_to_dims(op, elements);
+    if (!result) return std::nullopt;
+    results.push_back(*result);
+  }
+  return results;
+}
+
+// An op that only moves elements is evaluated on their positions.
+std::optional<std::vector<Dim>> move_dims(const Op& op, Operands operands, const DimLists& lists) {
+  std::vector<Dim> pool;
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    std::optional<Extents> elements = Extents(lists[i].size());
+    std::iota(elements->begin(), elements->end(), std::ssize(pool));
+    if (i == 1 && is_any<Gather>(op)) elements = static_extents(lists[i]);
+    if (!elements) return std::nullopt;
+    tensors.push_back(integer_tensor_of(DType::kI64, evaluate(operands[i].shape(), {}), *elements));
+    pool.insert(pool.end(), lists[i].begin(), lists[i].end());
+  }
+  std::vector<Dim> results;
+  for (const int64_t position : to_integers(evaluate_op(op, tensors, {})[0])) {
+    results.push_back(pool[position]);
+  }
+  return results;
+}
+
+std::optional<std::vector<Dim>> compute_dims(const Op& op, Operands operands,
+                                             const DimLists& lists) {
+  if (const auto* map = std::get_if<Map>(&op)) return map_dims(map->op, lists);
+  if (is_view(op) || is_any<Concat, Gather>(op)) return move_dims(op, operands, lists);
+  if (const auto* cast = std::get_if<Cast>(&op)) {
+    if (cast->dtype == DType::kI64 || cast->dtype == DType::kI32) return lists[0];
+  }
+  const auto* reduce = std::get_if<Reduce>(&op);
+  if (reduce == nullptr || operands[0].dim(-1) != std::ssize(lists[0]) || lists[0].empty()) {
+    return std::nullopt;
+  }
+  Dim result = lists[0][0];
+  for (const Dim& next : std::span(lists[0]).subspan(1)) {
+    result = apply_to_dims(reduce->op, {{result, next}}).value_or(0);
+  }
+  return std::vector{result};
+}
+
+Value fold_dims(Builder& b, const Op& op, Operands operands, const Type& type) {
+  constexpr int64_t kMostDims = 256;
+  const auto is_symbolic = [](Value operand) { return operand.as<FromDims>() != nullptr; };
+  if (std::none_of(operands.begin(), operands.end(), is_symbolic) ||
+      product(type.shape).constant() > kMostDims) {
+    return {};
+  }
+  DimLists lists;
+  for (const Value operand : operands) {
+    std::optional<std::vector<Dim>> dims = dims_in(operand);
+    if (!dims) return {};
+    lists.push_back(std::move(*dims));
+  }
+  std::optional<std::vector<Dim>> results = compute_dims(op, operands, lists);
+  return results ? b.from_dims(type.dtype, evaluate(type.shape, {}), std::move(*results)) : Value();
+}
+
+}  // namespace
+
+Value fold(Builder& b, const Op& op, Operands operands, const Type& type) {
+  const bool is_copy = is_any<Map>(op) && std::get<Map>(op).op == ScalarOp::kCopy;
+  if (is_any<Const, FromDims>(op) || is_copy || !is_known(type.shape) ||
+      !has_known_attributes(op)) {
+    return {};
+  }
+  const Value folded = fold_constants(b, op, operands, type);
+  return folded ? folded : fold_dims(b, op, operands, type);
+}
+
+}  // namespace quench

@@ -1,0 +1,28 @@
+// Blocked storage orders for weights, described by numbers alone.
+#pragma once
+
+#include <vector>
+
+#include "quench/tensor.h"
+
+namespace quench {
+
+// The stored array has one dimension per entry, outermost first. An index along a logical axis is
+// written in mixed radix over that axis's entries, most significant first, and what lies beyond
+// the logical shape is zero. A [K, N] matrix in panels of 16 columns is {{1, N/16}, {0, K}, {1,
+// 16}}. No entries means dense and row-major.
+struct LayoutEntry {
+  int64_t axis = 0;
+  int64_t size = 0;
+
+  bool operator==(const LayoutEntry&) const = default;
+};
+using Layout = std::vector<LayoutEntry>;
+
+// The shape of the stored array. Fails unless `layout` covers `shape`.
+Extents stored_shape(const Layout& layout, const Extents& shape);
+
+Tensor pack(const Tensor& plain, const Layout& layout);
+Tensor unpack(const Tensor& stored, const Layout& layout, const Extents& shape);
+
+}  // namespace quench

@@ -1,0 +1,247 @@
+// What a node can be. Each struct's `fields` lists its attributes once, for printing, parsing and
+// merging duplicates. infer.cpp gives each op's type rule and evaluate.cpp its meaning.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "base/dim.h"
+#include "ir/layout.h"
+#include "ir/scalar_op.h"
+
+namespace quench {
+
+struct Graph;
+
+// ---- Sources ----
+
+struct Input {
+  static constexpr std::string_view kName = "input";
+  std::string name;
+  DType dtype = DType::kF32;
+  Shape shape;
+  void fields(auto& f) { f("name", name)("dtype", dtype)("shape", shape); }
+};
+
+struct Const {
+  static constexpr std::string_view kName = "const";
+  Tensor stored;
+  // With a layout, `shape` is the logical shape; without one it is empty and `stored` has it.
+  Layout layout = {};
+  Extents shape = {};
+  void fields(auto& f) { f("stored", stored)("layout", layout)("shape", shape); }
+
+  Tensor plain() const { return unpack(stored, layout, shape); }
+};
+
+// i64: 0, 1, ..., size - 1.
+struct Iota {
+  static constexpr std::string_view kName = "iota";
+  Dim size;
+  void fields(auto& f) { f("size", size); }
+};
+
+// A small integer or boolean tensor whose elements are Dims.
+struct FromDims {
+  static constexpr std::string_view kName = "from_dims";
+  DType dtype = DType::kI64;
+  Extents shape;
+  std::vector<Dim> values;
+  void fields(auto& f) { f("dtype", dtype)("shape", shape)("values", values); }
+};
+
+// ---- Views: each reads its one operand's elements in another arrangement ----
+
+struct Reshape {
+  static constexpr std::string_view kName = "reshape";
+  Shape shape;
+  void fields(auto& f) { f("shape", shape); }
+};
+
+// Axis i of the result is axis permutation[i] of the operand.
+struct Transpose {
+  static constexpr std::string_view kName = "transpose";
+  Extents permutation;
+  void fields(auto& f) { f("permutation", permutation); }
+};
+
+// Keeps the rank. Each of the operand's sizes is 1 or the result's.
+struct Broadcast {
+  static constexpr std::string_view kName = "broadcast";
+  Shape shape;
+  void fields(auto& f) { f("shape", shape); }
+};
+
+// result[.., i, ..] = x[.., start + i * step, ..] for i below size.
+struct Slice {
+  static constexpr std::string_view kName = "slice";
+  int64_t axis = 0;
+  Dim start = 0;
+  Dim size = 0;
+  Dim step = 1;
+  void fields(auto& f) { f("axis", axis)("start", start)("size", size)("step", step); }
+
+  bool operator==(const Slice&) const = default;
+};
+
+// One axis becomes two: result[.., i, j, ..] = x[.., i * stride + j * dilation, ..] for j below
+// size and every i whose window fits.
+struct Window {
+  static constexpr std::string_view kName = "window";
+  int64_t axis = 0;
+  Dim size = 1;
+  Dim stride = 1;
+  Dim dilation = 1;
+  void fields(auto& f) { f("axis", axis)("size", size)("stride", stride)("dilation", dilation); }
+};
+
+// ---- Primitives that compute ----
+
+// Elementwise, on operands of one shape.
+struct Map {
+  static constexpr std::string_view kName = "map";
+  ScalarOp op = ScalarOp::kCopy;
+  void fields(auto& f) { f("op", op); }
+};
+
+struct Cast {
+  static constexpr std::string_view kName = "cast";
+  DType dtype = DType::kF32;
+  void fields(auto& f) { f("dtype", dtype); }
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  int64_t axis = 0;
+  void fields(auto& f) { f("axis", axis); }
+};
+
+// (table, i64 indices): the indices' shape takes the place of `axis`. Negative indices count from
+// the end; an index out of range fails the run.
+struct Gather {
+  static constexpr std::string_view kName = "gather";
+  int64_t axis = 0;
+  void fields(auto& f) { f("axis", axis); }
+};
+
+// Folds the last axis to size 1, with add, multiply, min or max. Views bring other axes there.
+struct Reduce {
+  static constexpr std::string_view kName = "reduce";
+  ScalarOp op = ScalarOp::kAdd;
+  void fields(auto& f) { f("op", op); }
+};
+
+// (a [.., M, K], b [K, N] or [.., K, N]) of one type; or u8 by i8, which gives the exact
+// i32 sum of (a - 128) * b.
+struct MatMul {
+  static constexpr std::string_view kName = "matmul";
+  // The rows of a - 128 are known to keep the norm bound of chain_bounds.h.
+  bool chain_bounded = false;
+  void fields(auto& f) { f("chain_bounded", chain_bounded); }
+};
+
+// ---- Composites: decompose.cpp defines each through the ops above ----
+
+// (x, scale, zero_point) -> saturate(round(x / scale) + zero_point), in the zero point's type.
+// Along each axis, blocks[axis] neighbouring elements share a scale; 0 means the whole axis.
+struct Quantize {
+  static constexpr std::string_view kName = "quantize";
+  Extents blocks;
+  void fields(auto& f) { f("blocks", blocks); }
+};
+
+// (q, scale, zero_point) -> (q - zero_point) * scale, with blocks as in Quantize.
+struct Dequantize {
+  static constexpr std::string_view kName = "dequantize";
+  Extents blocks;
+  void fields(auto& f) { f("blocks", blocks); }
+};
+
+// The scale, with a last axis of size 1, at which each row fits -127..127 and, if asked for, the
+// norm bound of chain_bounds.h. It is at least kSmallest, and NaN for a row that is not finite.
+struct RowScale {
+  static constexpr std::string_view kName = "row_scale";
+  static constexpr float kSmallest = 1e-36f;
+  bool chain_bounded = false;
+  void fields(auto& f) { f("chain_bounded", chain_bounded); }
+};
+
+// (x [N, C, spatial..], weights [M, C / groups, kernel..]). `pads` has all the starts, then the
+// ends.
+struct Conv {
+  static constexpr std::string_view kName = "conv";
+  Extents strides;
+  Extents dilations;
+  std::vector<Dim> pads;
+  int64_t groups = 1;
+  void fields(auto& f) {
+    f("strides", strides)("dilations", dilations)("pads", pads)("groups", groups);
+  }
+};
+
+// Along the last axis.
+struct Softmax {
+  static constexpr std::string_view kName = "softmax";
+  void fields(auto& /*f*/) {}
+};
+
+// (x - mean) / sqrt(variance + epsilon) along the last axis. Gain and bias are Maps after it.
+struct LayerNorm {
+  static constexpr std::string_view kName = "layer_norm";
+  double epsilon = 1e-5;
+  void fields(auto& f) { f("epsilon", epsilon); }
+};
+
+struct Gelu {
+  static constexpr std::string_view kName = "gelu";
+  bool tanh_form = false;
+  void fields(auto& f) { f("tanh_form", tanh_form); }
+};
+
+// (q [B, H, M, D], k [B, H, N, D], v [B, H, N, E], optional mask [B, H, M, N]) ->
+// softmax(scale * q k' + mask) v, as [B, M, H, E]: the order that the next product reads.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  double scale = 1;
+  // Where the mask is not zero, it takes the score's place rather than being added.
+  bool mask_replaces = false;
+  // Weights that come out NaN, as in a row masked throughout, count as zero.
+  bool nan_to_zero = false;
+  void fields(auto& f) {
+    f("scale", scale)("mask_replaces", mask_replaces)("nan_to_zero", nan_to_zero);
+  }
+};
+
+// ---- After fusion ----
+
+// A graph that runs as one step; its inputs and outputs are the node's. See plan/program.h.
+struct Fused {
+  static constexpr std::string_view kName = "fused";
+  std::shared_ptr<const Graph> body;
+  void fields(auto& f) { f("body", body); }
+};
+
+using Op = std::variant<Input, Const, Iota, FromDims, Reshape, Transpose, Broadcast, Slice, Window,
+                        Map, Cast, Concat, Gather, Reduce, MatMul, Quantize, Dequantize, RowScale,
+                        Conv, Softmax, LayerNorm, Gelu, Attention, Fused>;
+
+template <class... Kinds>
+bool is_any(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
+inline bool is_source(const Op& op) { return is_any<Input, Const, Iota, FromDims>(op); }
+inline bool is_view(const Op& op) {
+  return is_any<Reshape, Transpose, Broadcast, Slice, Window>(op);
+}
+// Each element of the result depends on the operands' elements at the same position.
+inline bool is_elementwise(const Op& op) { return is_any<Map, Cast, Gelu>(op); }
+// Each row of the result depends on the whole of that row of the operand.
+inline bool is_row_op(const Op& op) { return is_any<Reduce, RowScale, Softmax, LayerNorm>(op); }
+
+inline std::string_view name_of(const Op& op) {
+  return std::visit([](const auto& kind) { return kind.kName; }, op);
+}
+
+}  // namespace quench
