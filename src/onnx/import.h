@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+
+#include "ir/graph.h"
+#include "onnx/inputs.h"
+
+namespace quench::onnx {
+
+struct ImportedModel {
+  Graph graph;
+  // The file's size with its external data.
+  size_t bytes = 0;
+};
+
+// The graph's constants may point into the mapped files, and keep them mapped.
+ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests = {});
+
+}  // namespace quench::onnx

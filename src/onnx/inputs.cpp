@@ -1,0 +1,116 @@
+#include "onnx/inputs.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "onnx/tensor_reader.h"
+
+namespace quench::onnx {
+namespace {
+
+// Gives each open size a symbol that is an identifier. Sizes with one name share theirs.
+class Symbols {
+ public:
+  Dim for_size(const DimensionProto& size, std::string_view input, size_t axis) {
+    if (size.value && *size.value >= 0) return *size.value;
+    const bool named =
+        !size.name.empty() && size.name != "?" && size.name != "None" && size.name != "-1";
+    const std::string name = named ? std::string(size.name) : fmt::format("{}_{}", input, axis);
+    if (named && by_name_.contains(name)) return Dim::symbol(by_name_.at(name));
+    std::string symbol = name;
+    std::replace_if(
+        symbol.begin(), symbol.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    if (std::isdigit(static_cast<unsigned char>(symbol[0])) != 0) symbol.insert(0, "_");
+    while (!taken_.insert(symbol).second) symbol += '_';
+    if (named) by_name_.emplace(name, symbol);
+    return Dim::symbol(symbol);
+  }
+
+  // By the name in the file or by the symbol itself.
+  std::string find(const std::string& name) const {
+    if (by_name_.contains(name)) return by_name_.at(name);
+    if (taken_.contains(name)) return name;
+    fail(ErrorCode::kInvalidArgument, "--dim names {}, but {}", quote(name),
+         taken_.empty() ? "the model's inputs have no open sizes"
+                        : "the model's open sizes are " + join(taken_, ", ", std::identity()));
+  }
+
+ private:
+  std::map<std::string, std::string> by_name_;
+  std::set<std::string> taken_;
+};
+
+Input declared_input(const ValueInfoProto& info, const ShapeRequests& requests, Symbols& symbols) {
+  if (!info.is_tensor) fail(ErrorCode::kUnsupported, "it is not a tensor");
+  Input input = {std::string(info.name), dtype_of(info.element_type), {}};
+  if (info.shape) {
+    for (const DimensionProto& size : *info.shape) {
+      input.shape.push_back(symbols.for_size(size, info.name, input.shape.size()));
+    }
+  } else if (requests.shapes.contains(input.name)) {
+    input.shape = to_shape(requests.shapes.at(input.name));
+  } else {
+    fail(ErrorCode::kUnsupported, "the model gives no shape for it; give one with --shape");
+  }
+  return input;
+}
+
+void fix_shape(const std::vector<Input>& inputs, const std::string& name, const Extents& shape,
+               Bindings& fixed) {
+  const auto input =
+      std::find_if(inputs.begin(), inputs.end(), [&](const Input& i) { return i.name == name; });
+  if (input == inputs.end()) {
+    fail(ErrorCode::kInvalidArgument, "--shape names {}, but the model's inputs are {}",
+         quote(name), join(inputs, ", ", [](const Input& i) { return quote(i.name); }));
+  }
+  bool fits = input->shape.size() == shape.size();
+  for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+    if (const std::string* symbol = input->shape[axis].symbol_name())
+      fixed.emplace(*symbol, shape[axis]);
+    fits = input->shape[axis].evaluate(fixed) == shape[axis];
+  }
+  if (!fits) {
+    fail(ErrorCode::kInvalidArgument,
+         "--shape gives {} the shape {}, which conflicts with {} or another option", quote(name),
+         to_string(shape), to_string(input->shape));
+  }
+}
+
+}  // namespace
+
+ModelInputs model_inputs(const GraphProto& graph, const ShapeRequests& requests) {
+  std::set<std::string_view> constants;
+  for (const TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
+  Symbols symbols;
+  ModelInputs result;
+  for (const ValueInfoProto& info : graph.inputs) {
+    if (constants.contains(info.name)) continue;
+    result.inputs.push_back(with_context([&] { return "input " + quote(info.name); },
+                                         [&] { return declared_input(info, requests, symbols); }));
+  }
+
+  Bindings fixed;
+  for (SymbolRange range : requests.dims) {
+    range.symbol = symbols.find(range.symbol);
+    if (range.low < 0 || range.low > range.high) {
+      fail(ErrorCode::kInvalidArgument, "--dim gives {} the empty range {}..{}", range.symbol,
+           range.low, range.high);
+    }
+    if (range.low == range.high) fixed[range.symbol] = range.low;
+    result.ranges.push_back(range);
+  }
+  for (const auto& [name, shape] : requests.shapes) fix_shape(result.inputs, name, shape, fixed);
+  std::erase_if(result.ranges,
+                [&](const SymbolRange& range) { return fixed.contains(range.symbol); });
+  for (Input& input : result.inputs) {
+    for (Dim& size : input.shape) {
+      if (size.symbol_name() != nullptr && fixed.contains(*size.symbol_name()))
+        size = size.evaluate(fixed);
+    }
+  }
+  return result;
+}
+
+}  // namespace quench::onnx

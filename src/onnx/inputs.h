@@ -1,0 +1,23 @@
+// The types of a model's inputs: the file's, narrowed by what the user asks for.
+#pragma once
+
+#include "ir/graph.h"
+#include "onnx/proto.h"
+
+namespace quench::onnx {
+
+struct ShapeRequests {
+  // A range of one size makes the symbol a constant.
+  std::vector<SymbolRange> dims;
+  std::map<std::string, Extents> shapes;
+};
+
+struct ModelInputs {
+  std::vector<Input> inputs;
+  std::vector<SymbolRange> ranges;
+};
+
+// Inputs that have an initializer are constants, and are left out.
+ModelInputs model_inputs(const GraphProto& graph, const ShapeRequests& requests);
+
+}  // namespace quench::onnx

@@ -1,0 +1,104 @@
+#include "onnx/node.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "ir/match.h"
+
+namespace quench::onnx {
+namespace {
+
+[[noreturn]] void fail_on_attribute(std::string_view name, std::string_view kind) {
+  fail(ErrorCode::kInvalidModel, "it needs the attribute {}, with {}", name, kind);
+}
+
+}  // namespace
+
+Value OnnxNode::input(size_t index) const {
+  if (!has_input(index)) fail(ErrorCode::kInvalidModel, "its input {} is missing", index);
+  return inputs_[index];
+}
+
+std::span<const Value> OnnxNode::inputs() const {
+  for (size_t i = 0; i < std::max<size_t>(inputs_.size(), 1); ++i) input(i);
+  return inputs_;
+}
+
+std::vector<Dim> OnnxNode::dims(size_t index) const {
+  std::optional<std::vector<Dim>> dims = dims_in(input(index));
+  if (!dims) {
+    fail(ErrorCode::kUnsupported,
+         "its input {} must be integers that follow from constants and the inputs' shapes", index);
+  }
+  return std::move(*dims);
+}
+
+Extents OnnxNode::integers(size_t index) const {
+  std::optional<Extents> values = static_extents(dims(index));
+  if (!values) fail(ErrorCode::kUnsupported, "its input {} must be constant", index);
+  return std::move(*values);
+}
+
+const AttributeProto* OnnxNode::find(std::string_view name) const {
+  for (const AttributeProto& attribute : proto_.attributes) {
+    if (attribute.name == name) return &attribute;
+  }
+  return nullptr;
+}
+
+// Writers that follow proto3 leave a zero out, so an attribute with no value at all is zero.
+int64_t OnnxNode::integer(std::string_view attribute, std::optional<int64_t> fallback) const {
+  const AttributeProto* found = find(attribute);
+  if (found == nullptr && fallback) return *fallback;
+  if (found == nullptr || found->integers.size() > 1 || !found->reals.empty()) {
+    fail_on_attribute(attribute, "one integer");
+  }
+  return found->integers.empty() ? 0 : found->integers[0];
+}
+
+double OnnxNode::real(std::string_view attribute, std::optional<double> fallback) const {
+  const AttributeProto* found = find(attribute);
+  if (found == nullptr && fallback) return *fallback;
+  if (found == nullptr || found->reals.size() > 1) fail_on_attribute(attribute, "one float");
+  return found->reals.empty() ? static_cast<double>(integer(attribute)) : found->reals[0];
+}
+
+std::string_view OnnxNode::text(std::string_view attribute, std::string_view fallback) const {
+  return has(attribute) ? find(attribute)->text : fallback;
+}
+
+Extents OnnxNode::integers(std::string_view attribute, const Extents& fallback) const {
+  return has(attribute) ? find(attribute)->integers : fallback;
+}
+
+std::vector<double> OnnxNode::reals(std::string_view attribute) const {
+  return has(attribute) ? find(attribute)->reals : std::vector<double>();
+}
+
+Tensor OnnxNode::tensor(std::string_view attribute) const {
+  const AttributeProto* found = find(attribute);
+  if (found == nullptr || !found->tensor) fail_on_attribute(attribute, "a dense tensor");
+  return tensors_.read(*found->tensor);
+}
+
+Extents OnnxNode::attribute_or_input(std::string_view attribute, size_t index) const {
+  return has_input(index) ? integers(index) : integers(attribute, {});
+}
+
+int64_t resolve_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank) {
+    fail(ErrorCode::kInvalidModel, "there is no axis {} at rank {}", axis, rank);
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+Extents resolve_axes(Extents axes, int64_t rank) {
+  for (int64_t& axis : axes) axis = resolve_axis(axis, rank);
+  std::sort(axes.begin(), axes.end());
+  if (std::adjacent_find(axes.begin(), axes.end()) != axes.end()) {
+    fail(ErrorCode::kInvalidModel, "the axes {} name one axis twice", to_string(axes));
+  }
+  return axes;
+}
+
+}  // namespace quench::onnx
