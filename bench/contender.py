@@ -1,0 +1,52 @@
+"""What the comparison asks of quench and of each peer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from fresh_process import Command, Cost
+from models import Model
+from samples import Tensor
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One model and its samples, the same for every contender."""
+
+    model: Model
+    calibration: Path
+    calibration_samples: int
+    evaluation: Path
+    evaluation_samples: int
+    labels: Tensor | None
+    one: Path
+    threads: int  # for everything but the timed rounds, which set their own
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_ms: float
+    macs: int | None = None  # multiply-adds executed per run, where the runtime tells
+
+
+# Warms up, then times this many runs of one sample.
+Timer = Callable[[int], Timing]
+
+
+class Contender(Protocol):
+    """A model that is built and ready to run."""
+
+    title: str
+    precision: str
+    is_peer: bool
+    file: Path
+    build_cost: Cost | None
+
+    def outputs(self) -> Tensor:
+        """The model's output for each evaluation sample, run in batches of one."""
+
+    def timer(self, threads: int) -> Timer: ...
+
+    def first_result_command(self) -> Command:
+        """A process that loads the model, runs one sample and exits."""

@@ -1,0 +1,67 @@
+"""quench as a contender, driven through its command line. Nothing here is cached."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from contender import Timer, Timing, Workload
+from environment import progress
+from fresh_process import Command, Cost, cost_of
+from samples import Tensor, load_tensors
+
+PRECISIONS = ("float", "int8")
+
+
+class Quench:
+    title = "quench"
+    is_peer = False
+
+    def __init__(
+        self, program: Path, source: Path, precision: str, workload: Workload, scratch: Path
+    ) -> None:
+        self.precision = precision
+        self.file = scratch / f"{precision}.qnch"
+        self._program = program
+        self._workload = workload
+        self._outputs_file = scratch / f"{precision}.outputs.npz"
+
+        progress(f"compiling {source.name}: quench, {precision}")
+        command: list[str | Path] = [program, "compile", source, "-o", self.file]
+        if precision == "int8":
+            command += ["--quant", "int8", "--calib", workload.calibration]
+        command += ["--threads", str(workload.threads), "--quiet"]
+        self.build_cost: Cost | None = cost_of(command)
+
+    def outputs(self) -> Tensor:
+        progress(f"running {self._workload.evaluation_samples} samples: quench, {self.precision}")
+        cost_of([*self._run_command(self._workload.evaluation), "--batch", "1"])
+        return load_tensors(self._outputs_file)[self._workload.model.output]
+
+    def timer(self, threads: int) -> Timer:
+        command: Command = [self._program, "bench", self.file, "--input", self._workload.one]
+
+        def time_runs(runs: int) -> Timing:
+            report = _json_of([*command, "--runs", str(runs), "--threads", str(threads), "--json"])
+            return Timing(report["median_ms"], report["macs"])
+
+        return time_runs
+
+    def first_result_command(self) -> Command:
+        return self._run_command(self._workload.one)
+
+    def _run_command(self, inputs: Path) -> Command:
+        files = (self.file, "--input", inputs, "-o", self._outputs_file)
+        return [self._program, "run", *files, "--threads", str(self._workload.threads)]
+
+
+def measure_ceilings(kernel_bench: Path) -> dict[str, float]:
+    """One core's highest rate for each precision, in billions of multiply-adds a second."""
+    report = _json_of([kernel_bench, "--benchmark_filter=^ceiling/", "--benchmark_format=json"])
+    # Google Benchmark appends options to a name, as in ceiling/int8/real_time.
+    rates = {entry["name"].split("/")[1]: entry["GMAC/s"] for entry in report["benchmarks"]}
+    return {"float": rates["f32"], "int8": rates["int8"]}
+
+
+def _json_of(command: Command) -> Any:
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

@@ -1,0 +1,51 @@
+"""Loads a peer's model into its runtime.
+
+As a script, `runtimes.py MODEL INPUT.npz THREADS` computes one result and exits. That process is
+the measure of start-up time and peak memory, so this file imports as little as it can.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# From inputs by name to the first output, which may be overwritten by the next call.
+Infer = Callable[[dict[str, NDArray[Any]]], NDArray[Any]]
+
+
+def load(path: Path, threads: int) -> Infer:
+    return (_load_openvino if path.suffix == ".xml" else _load_onnxruntime)(path, threads)
+
+
+def _load_onnxruntime(path: Path, threads: int) -> Infer:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    # Workers spin within a run, but would otherwise go on spinning into the next runtime's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
+
+
+def _load_openvino(path: Path, threads: int) -> Infer:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if not model.has_rt_info(["nncf"]):
+        # Left alone, a float model runs in 16 bits on CPUs that have them.
+        config["INFERENCE_PRECISION_HINT"] = "f32"
+    request = core.compile_model(model, "CPU", config).create_infer_request()
+    return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+if __name__ == "__main__":
+    model_file, input_file, thread_count = sys.argv[1:]
+    load(Path(model_file), int(thread_count))(dict(np.load(input_file)))
