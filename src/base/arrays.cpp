@@ -1,5 +1,6 @@
 #include "base/arrays.h"
 
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -8,37 +9,83 @@
 namespace quench {
 namespace {
 
-// Copies the last two axes in square tiles, so that a transposed source stays in the cache.
-template <class T>
-void copy_plane(const T* from, T* to, int64_t rows, int64_t columns, int64_t row_stride,
-                int64_t column_stride) {
-  if (column_stride == 1) {
-    for (int64_t i = 0; i < rows; ++i)
-      std::copy_n(from + i * row_stride, columns, to + i * columns);
-    return;
+// One axis of a copy, with its strides in the source and in the result.
+struct CopyAxis {
+  int64_t size = 1;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+// At least two axes, each as long as it can be.
+std::vector<CopyAxis> copy_axes(const Extents& shape, std::span<const int64_t> strides) {
+  const Extents dense = dense_strides(shape);
+  std::vector<CopyAxis> axes;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] == 1) continue;
+    CopyAxis axis = {shape[i], strides[i], dense[i]};
+    if (!axes.empty() && axes.back().from == axis.from * axis.size) {
+      axis.size *= axes.back().size;
+      axes.pop_back();
+    }
+    axes.push_back(axis);
   }
-  const int64_t tile = column_stride == 0 ? columns : 32;
-  for (int64_t first = 0; first < columns; first += tile) {
-    const int64_t last = std::min(columns, first + tile);
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = first; j < last; ++j) {
-        to[i * columns + j] = from[i * row_stride + j * column_stride];
-      }
+  while (axes.size() < 2) axes.insert(axes.begin(), CopyAxis());
+  return axes;
+}
+
+constexpr int64_t kBlockElements = 4096;
+
+template <class T>
+void copy_plane(const T* from, T* to, CopyAxis outer, CopyAxis inner) {
+  // A short inner loop, as in weights packed by fours, would spend its time on starting.
+  constexpr int64_t kShort = 8;
+  if (inner.size < kShort && outer.size > inner.size) std::swap(outer, inner);
+  // A weight's rows lie a multiple of 1024 bytes apart, and so compete for a few cache sets.
+  // Walking down a column would fetch each line once per element, so the rows are brought together
+  // first.
+  T staged[kBlockElements];
+  if (outer.from == 1 && inner.from > outer.size && outer.size >= kShort) {
+    for (int64_t j = 0; j < inner.size; ++j) {
+      std::copy_n(from + j * inner.from, outer.size, staged + j * outer.size);
+    }
+    from = staged;
+    inner.from = outer.size;
+  }
+  for (int64_t i = 0; i < outer.size; ++i) {
+    const T* source = from + i * outer.from;
+    T* result = to + i * outer.to;
+    if (inner.from == 1 && inner.to == 1) {
+      std::copy_n(source, inner.size, result);
+    } else {
+      for (int64_t j = 0; j < inner.size; ++j) result[j * inner.to] = source[j * inner.from];
     }
   }
 }
 
 template <class T>
-T* copy_axes(const T* from, T* to, std::span<const int64_t> shape,
-             std::span<const int64_t> strides) {
-  if (shape.size() == 2) {
-    copy_plane(from, to, shape[0], shape[1], strides[0], strides[1]);
-    return to + shape[0] * shape[1];
+void copy_block(const T* from, T* to, std::span<const CopyAxis> axes) {
+  if (axes.size() == 2) return copy_plane(from, to, axes[0], axes[1]);
+  for (int64_t i = 0; i < axes[0].size; ++i) {
+    copy_block(from + i * axes[0].from, to + i * axes[0].to, axes.subspan(1));
   }
-  for (int64_t i = 0; i < shape[0]; ++i) {
-    to = copy_axes(from + i * strides[0], to, shape.subspan(1), strides.subspan(1));
-  }
-  return to;
+}
+
+// Halves the copy until a block fits the cache. The axis to halve is the one that reaches furthest
+// on its denser side, so blocks keep whole cache lines of both the source and the result.
+template <class T>
+void copy_in_blocks(const T* from, T* to, std::span<CopyAxis> axes, int64_t count) {
+  if (count <= kBlockElements) return copy_block<T>(from, to, axes);
+  CopyAxis& axis = *std::ranges::max_element(axes, {}, [](const CopyAxis& a) {
+    return (a.size - 1) * (a.from == 0 ? a.to : std::min(std::abs(a.from), a.to));
+  });
+  const int64_t size = axis.size;
+  // A power of two, so that blocks start where cache lines do.
+  const auto first = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size - 1)));
+  axis.size = first;
+  copy_in_blocks(from, to, axes, count / size * first);
+  axis.size = size - first;
+  copy_in_blocks(from + first * axis.from, to + first * axis.to, axes, count / size * axis.size);
+  axis.size = size;
 }
 
 template <class T>
@@ -96,16 +143,10 @@ Tensor strided_copy(const Tensor& source, Extents shape, std::span<const int64_t
                     int64_t offset) {
   Tensor result(source.dtype(), std::move(shape));
   if (result.size() == 0) return result;
-  Extents extents = {1, 1};
-  Extents steps = {0, 0};
-  for (int axis = 0; axis < result.rank(); ++axis) {
-    if (result.shape()[axis] == 1) continue;
-    extents.push_back(result.shape()[axis]);
-    steps.push_back(strides[axis]);
-  }
+  std::vector<CopyAxis> axes = copy_axes(result.shape(), strides);
   visit_width(size_of(source.dtype()), [&]<class T>(T) {
-    copy_axes<T>(source.elements<T>().data() + offset, result.mutable_elements<T>().data(), extents,
-                 steps);
+    copy_in_blocks<T>(source.elements<T>().data() + offset, result.mutable_elements<T>().data(),
+                      axes, result.size());
   });
   return result;
 }
