@@ -168,7 +168,7 @@ Value matmul(Value a, Value b) {
     const Value result =
         row ? matmul(reshape(a, {1, a.dim(0)}), b) : matmul(a, reshape(b, {b.dim(0), 1}));
     Shape shape = result.shape();
-    shape.erase(shape.end() - (row ? 2 : 1));
+    shape.erase(shape.end() - (row && b.rank() > 1 ? 2 : 1));
     return reshape(result, shape);
   }
   const Dim depth = simpler_size(a.dim(-1), b.dim(-2));

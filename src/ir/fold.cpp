@@ -21,6 +21,9 @@ bool is_known(const Shape& shape) { return static_extents(shape).has_value(); }
 // Whether the op's attributes are free of symbols, given that its result's shape is.
 bool has_known_attributes(const Op& op) {
   if (const auto* slice = std::get_if<Slice>(&op)) return is_known({slice->start, slice->step});
+  if (const auto* window = std::get_if<Window>(&op)) {
+    return is_known({window->stride, window->dilation});
+  }
   if (const auto* conv = std::get_if<Conv>(&op)) return is_known(conv->pads);
   return true;
 }
@@ -45,12 +48,23 @@ Value fold_constants(Builder& b, const Op& op, Operands operands, const Type& ty
   return b.constant(evaluate_op(op, tensors, {})[0]);
 }
 
+// Rounds towards zero, if the divisor's sign is known.
+std::optional<Dim> quotient(const Dim& a, const Dim& b) {
+  if (provably_at_most(b, -1)) return quotient(-a, -b);
+  if (!provably_at_most(0, b)) return std::nullopt;
+  return floor_div(max(a, 0), b) - floor_div(max(-a, 0), b);
+}
+
+std::optional<Dim> remainder(const Dim& a, const Dim& b) {
+  if (b == 0) return 0;
+  const std::optional<Dim> whole = quotient(a, b);
+  return whole ? std::optional(a - *whole * b) : std::nullopt;
+}
+
 // As the scalar op does on integers. Truth values are 0 and 1.
-std::optional<Dim> apply_to_dims(ScalarOp op, std::span<const Dim> x) {
+std::optional<Dim> formula(ScalarOp op, std::span<const Dim> x) {
   using enum ScalarOp;
   const auto less = [](const Dim& a, const Dim& b) { return min(max(b - a, 0), 1); };
-  const bool divides_down =
-      (op == kDivide || op == kRemainder) && provably_at_most(0, x[0]) && provably_at_most(0, x[1]);
   // clang-format off
   switch (op) {
     case kAdd: return x[0] + x[1];
@@ -65,12 +79,21 @@ std::optional<Dim> apply_to_dims(ScalarOp op, std::span<const Dim> x) {
     case kLessEqual: return 1 - less(x[1], x[0]);
     case kEqual: return 1 - less(x[0], x[1]) - less(x[1], x[0]);
     case kSelect: return x[0] * x[1] + (1 - x[0]) * x[2];
-    case kDivide: if (divides_down) return floor_div(x[0], x[1]); break;
-    case kRemainder: if (divides_down) return x[0] - floor_div(x[0], x[1]) * x[1]; break;
+    case kDivide: return quotient(x[0], x[1]);
+    case kRemainder: return remainder(x[0], x[1]);
     default: break;
   }
   // clang-format on
   return std::nullopt;
+}
+
+// What overflows as a Dim, or grows too long for one, can still be computed in the run.
+std::optional<Dim> apply_to_dims(ScalarOp op, std::span<const Dim> x) {
+  try {
+    return formula(op, x);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 using DimLists = std::vector<std::vector<Dim>>;
@@ -117,11 +140,12 @@ std::optional<std::vector<Dim>> compute_dims(const Op& op, Operands operands,
   if (reduce == nullptr || operands[0].dim(-1) != std::ssize(lists[0]) || lists[0].empty()) {
     return std::nullopt;
   }
-  Dim result = lists[0][0];
+  std::optional<Dim> result = lists[0][0];
   for (const Dim& next : std::span(lists[0]).subspan(1)) {
-    result = apply_to_dims(reduce->op, {{result, next}}).value_or(0);
+    result = apply_to_dims(reduce->op, {{*result, next}});
+    if (!result) return std::nullopt;
   }
-  return std::vector{result};
+  return std::vector{*result};
 }
 
 Value fold_dims(Builder& b, const Op& op, Operands operands, const Type& type) {
