@@ -12,6 +12,8 @@ namespace quench::onnx {
 namespace {
 
 constexpr int64_t kOldestOpset = 7;
+// A later opset may give an operator a new attribute or a new meaning, which would go unnoticed.
+constexpr int64_t kNewestOpset = 29;
 
 using OperatorTable = std::unordered_map<std::string_view, Operator>;
 
@@ -203,11 +205,11 @@ ImportedModel import_model(const std::filesystem::path& path, const ShapeRequest
         if (!model.opsets.contains(""))
           fail(ErrorCode::kInvalidModel, "it names no opset; it may be cut short");
         const int64_t opset = model.opsets.at("");
-        if (opset < kOldestOpset) {
+        if (opset < kOldestOpset || opset > kNewestOpset) {
           fail(ErrorCode::kUnsupported,
-               "it uses opset {}, and the oldest supported is {}; upgrade it with "
+               "it uses opset {}, but quench reads opsets {} to {}; convert it with "
                "onnx.version_converter",
-               opset, kOldestOpset);
+               opset, kOldestOpset, kNewestOpset);
         }
         TensorReader tensors(file, path);
         Graph graph = Importer(*model.graph, opset, tensors, requests).translate(table);

@@ -86,13 +86,6 @@ Value gather_slices(Builder& /*b*/, const OnnxNode& node) {
                 resolve_axis(node.integer("axis", 0), node.input(0).rank()));
 }
 
-// 0, 1, ... along `axis` of a shape with `rank` axes.
-Value positions(Builder& b, const Dim& size, int64_t axis, int rank) {
-  Shape shape(rank, 1);
-  shape[axis] = size;
-  return reshape(b.add(Iota{size}), shape);
-}
-
 // Looking an index up among the valid ones checks its range and resolves a negative one.
 Value checked_index(Builder& b, Value index, const Dim& size) {
   return gather(b.add(Iota{size}), index, 0);

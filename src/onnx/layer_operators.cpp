@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "ir/compose.h"
@@ -33,12 +34,17 @@ Value mat_mul(Builder& /*b*/, const OnnxNode& node) {
 
 Value gemm(Builder& /*b*/, const OnnxNode& node) {
   const auto operand = [&](size_t index, std::string_view transposed) {
-    need_rank(node.input(index), 2);
-    return node.integer(transposed, 0) != 0 ? swap_last_axes(node.input(index)) : node.input(index);
+    const Value x = node.input(index);
+    return node.integer(transposed, 0) != 0 && x.rank() > 1 ? swap_last_axes(x) : x;
   };
-  const Value result =
-      product_of(operand(0, "transA"), operand(1, "transB")) * node.real("alpha", 1);
+  need_rank(node.input(1), 2);
+  const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);
+  if (!is_float(node.input(0).dtype()) &&
+      (alpha != std::trunc(alpha) || beta != std::trunc(beta))) {
+    fail(ErrorCode::kUnsupported, "a product of integers must have a whole alpha and beta");
+  }
+  const Value result = product_of(operand(0, "transA"), operand(1, "transB")) * alpha;
   if (!node.has_input(2) || beta == 0) return result;
   return result + broadcast_to(node.input(2) * beta, result.shape());
 }

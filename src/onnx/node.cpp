@@ -101,4 +101,10 @@ Extents resolve_axes(Extents axes, int64_t rank) {
   return axes;
 }
 
+Value positions(Builder& b, const Dim& size, int64_t axis, int rank) {
+  Shape shape(rank, 1);
+  shape[axis] = size;
+  return b.add(Reshape{shape}, {b.add(Iota{size})});
+}
+
 }  // namespace quench::onnx

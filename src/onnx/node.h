@@ -57,6 +57,9 @@ int64_t resolve_axis(int64_t axis, int64_t rank);
 // Likewise, sorted. Fails on duplicates.
 Extents resolve_axes(Extents axes, int64_t rank);
 
+// 0, 1, ... along `axis` of a shape with `rank` axes.
+Value positions(Builder& b, const Dim& size, int64_t axis, int rank);
+
 // What an operator gives: one value, or one for each output.
 struct Results : std::vector<Value> {
   Results(Value value) : vector{value} {}  // NOLINT(google-explicit-constructor)

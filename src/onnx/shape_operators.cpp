@@ -31,26 +31,53 @@ Value constant_of_shape(Builder& b, const OnnxNode& node) {
   return broadcast_to(reshape(element, {}), node.dims(0));
 }
 
+// A float scalar as a Dim, if it is a whole constant or a size that was cast.
+std::optional<Dim> whole_number(Value x) {
+  if (const std::optional<double> value = uniform_value(x)) {
+    const auto whole = convert<int32_t>(*value);
+    return whole == *value ? std::optional<Dim>(whole) : std::nullopt;
+  }
+  const Value source = beneath_views(x);
+  if (source.as<Cast>() == nullptr || is_half(x.dtype())) return std::nullopt;
+  const std::optional<std::vector<Dim>> dims = dims_in(source.operand(0));
+  return dims && dims->size() == 1 ? std::optional(dims->front()) : std::nullopt;
+}
+
+Dim steps_between(const Dim& start, const Dim& limit, int64_t step) {
+  return max(floor_div(limit - start + step - (step > 0 ? 1 : -1), step), 0);
+}
+
 Dim range_size(const OnnxNode& node) {
   const std::optional<double> delta = uniform_value(node.input(2));
   if (!delta || *delta == 0)
     fail(ErrorCode::kUnsupported, "its step must be a constant other than 0");
   if (is_integer(node.input(0).dtype())) {
-    const Dim distance = node.dims(1).at(0) - node.dims(0).at(0);
-    const Dim step = node.dims(2).at(0);
-    return max(floor_div(distance + step - (*delta > 0 ? 1 : -1), step), 0);
+    return steps_between(node.dims(0)[0], node.dims(1)[0], node.integers(2)[0]);
   }
+  const std::optional<Dim> first = whole_number(node.input(0));
+  const std::optional<Dim> end = whole_number(node.input(1));
+  const std::optional<Dim> step = whole_number(node.input(2));
+  if (first && end && step) return steps_between(*first, *end, step->constant());
   const std::optional<double> start = uniform_value(node.input(0));
   const std::optional<double> limit = uniform_value(node.input(1));
-  if (!start || !limit) fail(ErrorCode::kUnsupported, "a range of floats must have constant ends");
+  if (!start || !limit) {
+    fail(ErrorCode::kUnsupported,
+         "a range of floats must have constant ends, or go in whole steps");
+  }
   return max(convert<int64_t>(std::ceil((*limit - *start) / *delta)), 0);
 }
 
 Value range(Builder& b, const OnnxNode& node) {
-  const Value start = reshape(node.input(0), {});
-  reshape(node.input(1), {});
-  const Value delta = reshape(node.input(2), {});
-  return cast(b.add(Iota{range_size(node)}), start.dtype()) * delta + start;
+  const DType dtype = node.input(0).dtype();
+  for (const size_t index : {0, 1, 2}) {
+    if (node.input(index).dtype() != dtype || product(node.input(index).shape()) != 1) {
+      fail(ErrorCode::kInvalidModel, "it needs three scalars of one type");
+    }
+  }
+  // A half type cannot hold every position.
+  const DType wide = is_half(dtype) ? DType::kF32 : dtype;
+  const auto scalar = [&](size_t index) { return cast(reshape(node.input(index), {}), wide); };
+  return cast(cast(b.add(Iota{range_size(node)}), wide) * scalar(2) + scalar(0), dtype);
 }
 
 Value shape(Builder& b, const OnnxNode& node) {
@@ -84,14 +111,23 @@ Shape with_broadcasts_settled(Builder& b, Shape from, const Shape& to) {
   return from;
 }
 
+// A 0 stands for the operand's size. One that only turns up at run time would change the shape that
+// everything after it was compiled for, so it is refused unless the operand's size is 0 too.
+Shape with_zeros_copied(Value x, Shape target) {
+  for (int axis = 0; axis < std::ssize(target); ++axis) {
+    Dim& size = target[axis];
+    if (size == 0) size = x.dim(resolve_axis(axis, x.rank()));
+    if (size.is_constant() || axis >= x.rank()) continue;
+    x.builder().require({Check::Relation::kAtMost, min(x.dim(axis), 1), size,
+                         fmt::format("reshaping needs {} to be positive", to_string(size))});
+  }
+  return target;
+}
+
 Value reshape_to(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
   Shape target = node.dims(1);
-  for (int axis = 0; axis < std::ssize(target); ++axis) {
-    if (target[axis] == 0 && node.integer("allowzero", 0) == 0) {
-      target[axis] = x.dim(resolve_axis(axis, x.rank()));
-    }
-  }
+  if (node.integer("allowzero", 0) == 0) target = with_zeros_copied(x, target);
   const Dim total = product(with_broadcasts_settled(b, x.shape(), target));
   if (const auto open = std::find(target.begin(), target.end(), -1); open != target.end()) {
     *open = 1;
