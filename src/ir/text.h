@@ -1,4 +1,4 @@
-// The graph's text form, which docs/file-format.md describes. Parsing what was printed gives the
+// The graph's text form, which docs/graph-text.md describes. Parsing what was printed gives the
 // same graph.
 #pragma once
 
