@@ -20,7 +20,7 @@ Shape with_rank(Shape shape, size_t rank) {
 }
 
 // A constant is the better of two equal sizes to carry on with, and a symbol the next best.
-const Dim& simpler_size(const Dim& a, const Dim& b) {
+Dim simpler_size(const Dim& a, const Dim& b) {
   return b.is_constant() || (!a.is_constant() && b.symbol_name() != nullptr) ? b : a;
 }
 

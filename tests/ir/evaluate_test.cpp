@@ -24,10 +24,10 @@ Tensor result_of(const Op& op, const std::vector<Tensor>& operands) {
     inputs.push_back(b.add(Input{"", operand.dtype(), to_shape(operand.shape())}));
   }
   const Value result = b.add(op, inputs);
-  const Type inferred = result.type();
+  const std::string inferred = to_string(result.type());
   b.output("y", result);
   Tensor tensor = evaluate(b.finish(), operands)[0];
-  EXPECT_EQ(to_string(inferred), to_string(Type{tensor.dtype(), to_shape(tensor.shape())}));
+  EXPECT_EQ(inferred, to_string(Type{tensor.dtype(), to_shape(tensor.shape())}));
   return tensor;
 }
 
