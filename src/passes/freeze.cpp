@@ -1,0 +1,33 @@
+#include "passes/freeze.h"
+
+#include "passes/affine_rules.h"
+#include "passes/expose_products.h"
+#include "passes/merge_products.h"
+#include "passes/narrow_rows.h"
+#include "passes/recognize.h"
+#include "passes/view_rules.h"
+#include "passes/widen_halves.h"
+
+namespace quench {
+
+void freeze(Pipeline& pipeline) {
+  const Rule transposes = {"merge_transposes", merge_transposes};
+  pipeline.run("widen_halves", widen_halves)
+      .run("recognize", {transposes,
+                         {"recognize_layer_norm", recognize_layer_norm},
+                         {"recognize_gelu", recognize_gelu},
+                         {"recognize_attention", recognize_attention}})
+      .run("expose_products", expose_products)
+      .run("move_views", {transposes, {"compute_before_view", compute_before_view}})
+      // Before merging, which would make the last block compute every query.
+      .run("narrow_rows", narrow_rows)
+      .run("merge_products", merge_products);
+}
+
+void fold_affine(Pipeline& pipeline) {
+  pipeline.run("fold_affine", {{"fold_scale_into_norm", fold_scale_into_norm},
+                               {"fold_norm_gain_into_weights", fold_norm_gain_into_weights},
+                               {"merge_biases", merge_biases}});
+}
+
+}  // namespace quench

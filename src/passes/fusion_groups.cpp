@@ -1,0 +1,142 @@
+#include "passes/fusion_groups.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace quench {
+namespace {
+
+// Bounds a step's scratch memory, and keeps grouping linear.
+constexpr size_t kLargestGroup = 64;
+constexpr int kNone = -1;
+
+struct Group {
+  Space space;
+  const Node* anchor = nullptr;
+  bool has_row_op = false;
+  std::vector<const Node*> nodes = {};
+};
+
+class Grouping {
+ public:
+  explicit Grouping(const Graph& graph) : graph_(graph), group_of_(graph.values.size(), kNone) {}
+
+  // A node may join only the latest group that it reads. All else that it reads is then ready, so
+  // the groups stay in an order that can run.
+  void place(const Node& node) {
+    int latest = kNone;
+    for (const ValueId input : node.inputs) latest = std::max(latest, source_of(input));
+    if (latest == kNone || !can_join(node, latest)) {
+      latest = static_cast<int>(groups_.size());
+      groups_.push_back({space_of(node), is_anchor(node.op) ? &node : nullptr});
+    }
+    groups_[latest].nodes.push_back(&node);
+    groups_[latest].has_row_op |= is_row_op(node.op);
+    group_of_[node.output] = latest;
+  }
+
+  // Moves a group that only one other reads into that one.
+  void merge_into_readers() {
+    std::vector<std::vector<const Node*>> readers(groups_.size());
+    std::vector<bool> is_output(groups_.size());
+    for (const GraphOutput& output : graph_.outputs) is_output[source_of(output.value)] = true;
+    for (const Node& node : graph_.nodes) {
+      if (group_of_[node.output] == kNone) continue;
+      for (const ValueId input : node.inputs) {
+        const int source = source_of(input);
+        if (source != kNone && source != group_of_[node.output]) readers[source].push_back(&node);
+      }
+    }
+    for (int from = static_cast<int>(groups_.size()) - 1; from >= 0; --from) {
+      if (is_output[from] || readers[from].empty()) continue;
+      const int into = group_of_[readers[from][0]->output];
+      const bool is_only_reader = std::ranges::all_of(readers[from], [&](const Node* reader) {
+        return group_of_[reader->output] == into && reads_in_place(*reader, from);
+      });
+      if (is_only_reader && can_merge(groups_[from], groups_[into])) merge(from, into);
+    }
+  }
+
+  std::vector<std::vector<const Node*>> finish() {
+    std::vector<std::vector<const Node*>> result;
+    for (Group& group : groups_) {
+      std::ranges::sort(group.nodes, {}, &Node::output);
+      if (!group.nodes.empty()) result.push_back(std::move(group.nodes));
+    }
+    return result;
+  }
+
+ private:
+  int source_of(ValueId value) const { return group_of_[graph_.beneath_views(value)]; }
+
+  Space space_of(const Node& node) const {
+    return Space::of(graph_.type(is_row_op(node.op) ? node.inputs[0] : node.output).shape);
+  }
+
+  bool reads_in_place(const Node& node, int group) const {
+    if (is_anchor(node.op) || node.as<Gather>() != nullptr) return false;
+    return std::ranges::all_of(node.inputs, [&](ValueId input) {
+      return source_of(input) != group || keeps_rows(graph_, input);
+    });
+  }
+
+  static bool fits(const Space& space, bool has_row_op, const Space& within) {
+    return space == within || (!has_row_op && space == Space{within.rows, 1});
+  }
+
+  bool can_join(const Node& node, int index) const {
+    const Group& group = groups_[index];
+    if (group.nodes.size() >= kLargestGroup || !reads_in_place(node, index)) return false;
+    if (group.anchor == nullptr) return fits(space_of(node), is_row_op(node.op), group.space);
+    return group.anchor->as<MatMul>() != nullptr && is_elementwise(node.op) &&
+           space_of(node) == group.space;
+  }
+
+  static bool can_merge(const Group& from, const Group& into) {
+    return from.anchor == nullptr && into.anchor == nullptr &&
+           from.nodes.size() + into.nodes.size() <= kLargestGroup &&
+           fits(from.space, from.has_row_op, into.space);
+  }
+
+  void merge(int from, int into) {
+    for (const Node* node : std::exchange(groups_[from].nodes, {})) {
+      group_of_[node->output] = into;
+      groups_[into].nodes.push_back(node);
+    }
+    groups_[into].has_row_op |= groups_[from].has_row_op;
+  }
+
+  const Graph& graph_;
+  std::vector<int> group_of_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+Space Space::of(const Shape& shape) {
+  if (shape.empty()) return {};
+  return {product(std::span(shape).first(shape.size() - 1)), shape.back()};
+}
+
+bool keeps_rows(const Graph& graph, ValueId value) {
+  for (; is_view(graph.producer(value).op); value = graph.producer(value).inputs[0]) {
+    const Node& view = graph.producer(value);
+    const Space after = Space::of(graph.type(value).shape);
+    const Space before = Space::of(graph.type(view.inputs[0]).shape);
+    const bool renumbers = view.as<Reshape>() != nullptr && before == after;
+    const bool repeats = view.as<Broadcast>() != nullptr && before == Space{after.rows, 1};
+    if (!renumbers && !repeats) return false;
+  }
+  return true;
+}
+
+std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph) {
+  Grouping grouping(graph);
+  for (const Node& node : graph.nodes) {
+    if (!is_source(node.op) && !is_view(node.op)) grouping.place(node);
+  }
+  grouping.merge_into_readers();
+  return grouping.finish();
+}
+
+}  // namespace quench

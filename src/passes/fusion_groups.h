@@ -1,0 +1,30 @@
+// Decides which nodes run as one step. This is the only place that knows when fusing is legal.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace quench {
+
+// A step works on rows by columns: the last axis, and all the others together.
+struct Space {
+  Dim rows = 1;
+  Dim columns = 1;
+
+  static Space of(const Shape& shape);
+  bool operator==(const Space&) const = default;
+};
+
+// Ops with kernels of their own, around which a step is built.
+inline bool is_anchor(const Op& op) { return is_any<MatMul, Attention, Concat>(op); }
+
+// Whether the views between `value` and the node that computes it leave each row where it is.
+bool keeps_rows(const Graph& graph, ValueId value);
+
+// Every node but sources and views, once. Groups, and the nodes in each, are in an order that can
+// run. A group is one of:
+//  - a MatMul and its epilogue of elementwise ops; an Attention; a Concat
+//  - elementwise ops, row ops, Quantize and Gather over one Space, where a value may also have one
+//    column. A Gather's operands come from outside the group.
+std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph);
+
+}  // namespace quench
