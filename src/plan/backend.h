@@ -1,0 +1,73 @@
+// What a back end implements.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "base/thread_pool.h"
+#include "plan/program.h"
+
+namespace quench {
+
+// Kernels do not throw. One that meets a bad index notes it here and goes on.
+struct Fault {
+  std::atomic<bool> raised = false;
+  int64_t index = 0;
+  int64_t size = 0;
+
+  void raise(int64_t bad_index, int64_t axis_size) {
+    if (raised.exchange(true)) return;
+    index = bad_index;
+    size = axis_size;
+  }
+};
+
+// Where one run of a step finds its memory.
+struct Launch {
+  std::span<const std::byte* const> inputs;
+  std::span<std::byte* const> outputs;
+  ThreadPool& pool;
+  // For each thread, as many aligned bytes as the kernel asked for.
+  std::span<std::byte* const> scratch;
+  Fault& fault;
+};
+
+// A kernel at known sizes. Running it allocates nothing.
+class BoundKernel {
+ public:
+  virtual ~BoundKernel() = default;
+  virtual size_t scratch_bytes() const = 0;
+  virtual void run(const Launch& launch) const = 0;
+};
+
+// One way to run a step.
+struct Candidate {
+  // Stored in files as the tuner's choice; one that is no longer offered is ignored.
+  std::string name;
+  std::function<std::unique_ptr<BoundKernel>(const Bindings& bindings, int threads)> bind;
+};
+
+struct StepDefinition {
+  std::shared_ptr<const Graph> body;
+  Program program;
+  // For each input, its value if it is a constant.
+  std::vector<std::optional<Const>> constants;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Tuning choices hold only where this is the same.
+  virtual std::string machine() const = 0;
+
+  virtual Layout weight_layout(DType dtype, const Extents& shape) const = 0;
+
+  // At least one, the untuned default first. All give the same result but for the order of float
+  // sums.
+  virtual std::vector<Candidate> candidates(
+      const std::shared_ptr<const StepDefinition>& step) const = 0;
+};
+
+}  // namespace quench

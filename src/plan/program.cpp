@@ -1,0 +1,140 @@
+#include "plan/program.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/dtype.h"
+#include "base/fail.h"
+#include "base/text.h"
+
+namespace quench {
+namespace {
+
+Space widest_space(const Graph& body) {
+  Space widest;
+  for (const Node& node : body.nodes) {
+    if (is_source(node.op) || is_view(node.op)) continue;
+    widest = Space::of(body.type(is_row_op(node.op) ? node.inputs[0] : node.output).shape);
+    if (widest.columns != 1) break;
+  }
+  return widest;
+}
+
+class Translation {
+ public:
+  explicit Translation(const Graph& body) : body_(body) {
+    program_.space = widest_space(body);
+    for (const Node* input : body.inputs())
+      input_numbers_.emplace(input->output, input_numbers_.size());
+  }
+
+  Program finish() {
+    for (const Node& node : body_.nodes) {
+      if (!is_source(node.op) && !is_view(node.op)) translate(node);
+    }
+    for (const GraphOutput& output : body_.outputs)
+      program_.stores.push_back(known_.at(output.value));
+    return std::move(program_);
+  }
+
+ private:
+  void translate(const Node& node) {
+    if (is_anchor(node.op)) {
+      program_.anchor = {node.op, {}, body_.type(node.output)};
+      for (const ValueId input : node.inputs) program_.anchor->operands.push_back(operand(input));
+      emit(node.output, {Accumulator{}});
+    } else if (const auto* gather = node.as<Gather>()) {
+      emit(node.output, {indirect_load(node, gather->axis)});
+    } else {
+      Instruction instruction = {node.op};
+      for (const ValueId input : node.inputs) instruction.arguments.push_back(argument(input));
+      emit(node.output, std::move(instruction));
+    }
+  }
+
+  int emit(ValueId value, Instruction instruction) {
+    instruction.dtype = body_.type(value).dtype;
+    instruction.per_row = Space::of(body_.type(value).shape).columns != program_.space.columns;
+    program_.instructions.push_back(std::move(instruction));
+    return known_[value] = static_cast<int>(program_.instructions.size()) - 1;
+  }
+
+  Operand operand(ValueId value) const {
+    const ValueId base = body_.beneath_views(value);
+    const std::optional<Access> access = access_of(body_, value);
+    if (!access) fail(ErrorCode::kInternal, "a step reads a view that strides cannot express");
+    return {input_numbers_.at(base), body_.type(value).dtype, *access,
+            product(body_.type(base).shape)};
+  }
+
+  int argument(ValueId value) {
+    if (const auto known = known_.find(value); known != known_.end()) return known->second;
+    const ValueId base = body_.beneath_views(value);
+    const Space space = Space::of(body_.type(value).shape);
+    if (!input_numbers_.contains(base)) {
+      const int source = known_.at(base);
+      const bool repeats = program_.instructions[source].per_row && space == program_.space;
+      return repeats ? emit(value, {Repeat{}, {source}}) : source;
+    }
+    Operand loaded = operand(value);
+    const bool repeats = space.columns != 1 && loaded.access.strides.back() == 0;
+    if (!repeats) return emit(value, {Load{loaded}});
+    loaded.access.shape.back() = 1;
+    program_.instructions.push_back({Load{loaded}, {}, loaded.dtype, true});
+    return emit(value, {Repeat{}, {static_cast<int>(program_.instructions.size()) - 1}});
+  }
+
+  // Both the table and the indices get the result's shape, with zero strides along the other's
+  // axes.
+  Load indirect_load(const Node& node, int64_t axis) const {
+    Operand table = operand(node.inputs[0]);
+    Indirection indirection = {operand(node.inputs[1]), table.access.strides[axis],
+                               table.access.shape[axis]};
+    Access& indices = indirection.indices.access;
+    std::vector<Dim>& strides = table.access.strides;
+    strides.insert(strides.erase(strides.begin() + axis), indices.shape.size(), 0);
+    table.access.shape = indices.shape = body_.type(node.output).shape;
+    indices.strides.insert(indices.strides.begin(), axis, 0);
+    indices.strides.resize(indices.shape.size(), 0);
+    return {table, indirection};
+  }
+
+  const Graph& body_;
+  Program program_;
+  std::map<ValueId, int> input_numbers_;
+  std::map<ValueId, int> known_;
+};
+
+}  // namespace
+
+Program program_of(const Graph& body) { return Translation(body).finish(); }
+
+Dim count_macs(const Program& program) {
+  if (!program.anchor || is_any<Concat>(program.anchor->op)) return 0;
+  const Shape& first = program.anchor->operands[0].access.shape;
+  if (is_any<MatMul>(program.anchor->op)) return product(first) * program.space.columns;
+  const Shape& values = program.anchor->operands[2].access.shape;
+  return product(values) * first[2] + product(first) * values[2];
+}
+
+DType precision_of(const Program& program) {
+  if (program.anchor) return program.anchor->operands.back().dtype;
+  const auto floats = std::ranges::find_if(program.instructions, is_float, &Instruction::dtype);
+  return floats != program.instructions.end() ? floats->dtype : program.instructions[0].dtype;
+}
+
+std::string summary_of(const Program& program) {
+  std::vector<std::string_view> names;
+  if (program.anchor) names.push_back(name_of(program.anchor->op));
+  for (const Instruction& instruction : program.instructions) {
+    if (const Op* op = std::get_if<Op>(&instruction.action)) {
+      names.push_back(is_any<Map>(*op) ? info(instruction.as<Map>()->op).name : name_of(*op));
+    } else if (const auto* load = std::get_if<Load>(&instruction.action);
+               load != nullptr && load->indirection) {
+      names.push_back(Gather::kName);
+    }
+  }
+  return join(names, ", ", [](std::string_view name) { return std::string(name); });
+}
+
+}  // namespace quench

@@ -1,0 +1,83 @@
+// A Fused node's body in the form that back ends work from: views have become strides, and what
+// remains is a straight-line program over rows by columns.
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "ir/access.h"
+#include "passes/fusion_groups.h"
+
+namespace quench {
+
+// A strided view of one of the step's inputs.
+struct Operand {
+  int input = 0;
+  DType dtype = DType::kF32;
+  Access access;
+  // The input's number of elements.
+  Dim input_size;
+};
+
+// A Gather: each element lies `stride` times its index beyond where the operand's strides put it.
+struct Indirection {
+  Operand indices;
+  Dim stride;
+  // The number of valid indices.
+  Dim size;
+};
+
+struct Load {
+  Operand operand;
+  std::optional<Indirection> indirection = {};
+};
+
+// The anchor's result.
+struct Accumulator {};
+
+// One value per row, repeated along the columns.
+struct Repeat {};
+
+struct Instruction {
+  // An Op is elementwise, a row op, or Quantize by rows.
+  std::variant<Load, Accumulator, Repeat, Op> action;
+  // Earlier instructions.
+  std::vector<int> arguments;
+  DType dtype = DType::kF32;
+  // One column rather than all.
+  bool per_row = false;
+
+  template <class Kind>
+  const Kind* as() const {
+    const Op* op = std::get_if<Op>(&action);
+    return op != nullptr ? std::get_if<Kind>(op) : nullptr;
+  }
+  bool is(ScalarOp op) const { return as<Map>() != nullptr && as<Map>()->op == op; }
+};
+
+struct Anchor {
+  Op op;
+  std::vector<Operand> operands;
+  Type result;
+};
+
+struct Program {
+  Space space;
+  std::optional<Anchor> anchor;
+  std::vector<Instruction> instructions;
+  // The instruction that gives each of the step's outputs, which are dense.
+  std::vector<int> stores;
+};
+
+Program program_of(const Graph& body);
+
+// Multiply-adds of the anchor.
+Dim count_macs(const Program& program);
+
+// The type of the anchor's operands; without a product, that of most of the arithmetic.
+DType precision_of(const Program& program);
+
+// The ops in order, as in "matmul, add, gelu".
+std::string summary_of(const Program& program);
+
+}  // namespace quench
