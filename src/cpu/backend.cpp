@@ -1,0 +1,45 @@
+#include "cpu/backend.h"
+
+#include <fmt/core.h>
+
+#include "cpu/kernels.h"
+#include "cpu/microkernel.h"
+
+namespace quench::cpu {
+namespace {
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(Isa isa) : isa_(isa) {}
+
+  std::string machine() const override {
+    return fmt::format("{}, {}", processor_name(), name_of(isa_));
+  }
+
+  Layout weight_layout(DType dtype, const Extents& shape) const override {
+    return panel_layout(dtype, shape);
+  }
+
+  std::vector<Candidate> candidates(const SharedStep& step) const override {
+    std::vector<Candidate> found = kernels_for(step);
+    if (found.empty()) found.push_back(reference_candidate(step));
+    return found;
+  }
+
+ private:
+  std::vector<Candidate> kernels_for(const SharedStep& step) const {
+    const std::optional<Anchor>& anchor = step->program.anchor;
+    if (!anchor) return pointwise_candidates(step, isa_);
+    if (is_any<MatMul>(anchor->op)) return product_candidates(step, isa_);
+    return is_any<Attention>(anchor->op) ? attention_candidates(step, isa_)
+                                         : concat_candidates(step);
+  }
+
+  Isa isa_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(Isa isa) { return std::make_unique<CpuBackend>(isa); }
+
+}  // namespace quench::cpu

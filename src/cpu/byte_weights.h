@@ -1,0 +1,18 @@
+// What the 8-bit microkernels need to know about packed weights. It is derived on each load, so a
+// file cannot claim a bound that its weights do not keep.
+#pragma once
+
+#include <optional>
+
+#include "cpu/microkernel.h"
+
+namespace quench::cpu {
+
+// i16 [panels, spans, 32] for TileArgs::chain_starts; none unless the weights keep the bounds of
+// chain_bounds.h. Needs AVX2.
+std::optional<Tensor> chain_starts(const Tensor& panels);
+
+// i32 [panels, 16]: -128 times the sum of each column, by way of a kBytes kernel.
+Tensor column_starts(const Tensor& panels, const Microkernel& kernel);
+
+}  // namespace quench::cpu

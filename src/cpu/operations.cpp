@@ -1,0 +1,178 @@
+#include "cpu/operations.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+
+namespace quench::cpu {
+namespace {
+
+using Function = std::function<void(const Call&)>;
+
+// Types and ops without vector code run their scalar definitions, a row at a time.
+
+Function scalar_map(MapFunction function) {
+  return [function](const Call& call) {
+    for (int64_t i = 0; i < call.rows; ++i) {
+      const void* operands[] = {call.in[0].row(i), call.in[1].row(i), call.in[2].row(i)};
+      function(operands, call.out.row(i), call.columns);
+    }
+  };
+}
+
+// For a ConvertFunction or a ReduceFunction.
+Function scalar_rows(void (*function)(const void*, void*, int64_t)) {
+  return [function](const Call& call) {
+    for (int64_t i = 0; i < call.rows; ++i)
+      function(call.in[0].row(i), call.out.row(i), call.columns);
+  };
+}
+
+class Selection {
+ public:
+  Selection(const Program& program, Isa isa)
+      : instructions_(program.instructions),
+        uses_(instructions_.size()),
+        elementwise_(elementwise_ops(isa)),
+        rows_(row_ops(isa)) {
+    for (const int store : program.stores) ++uses_[store];
+    for (const Instruction& instruction : instructions_) {
+      for (const int argument : instruction.arguments) ++uses_[argument];
+    }
+  }
+
+  // The function is left empty for an Op that has no code.
+  Operation select(int index) const {
+    const Instruction& instruction = instructions_[index];
+    const Op* op = std::get_if<Op>(&instruction.action);
+    if (op == nullptr) return {index, instruction.arguments};
+    if (std::optional<Operation> compound = select_compound(index)) return *compound;
+    return {index, instruction.arguments, single(instruction), epsilon_of(instruction),
+            is_elementwise(*op)};
+  }
+
+ private:
+  static float epsilon_of(const Instruction& instruction) {
+    return instruction.as<LayerNorm>() != nullptr
+               ? static_cast<float>(instruction.as<LayerNorm>()->epsilon)
+               : 0;
+  }
+
+  Function single(const Instruction& instruction) const {
+    const DType from =
+        instructions_[instruction.arguments[instruction.is(ScalarOp::kSelect) ? 1 : 0]].dtype;
+    const bool is_f32 = from == DType::kF32;
+    if (const auto* map = instruction.as<Map>()) {
+      const VectorFunction vector = is_f32 ? elementwise_.map(map->op) : nullptr;
+      return vector != nullptr ? vector : scalar_map(info(map->op).function(from));
+    }
+    if (const auto* cast = instruction.as<Cast>()) {
+      const VectorFunction vector =
+          cast->dtype == DType::kF32 ? elementwise_.cast_to_float(from) : nullptr;
+      return vector != nullptr ? vector : scalar_rows(converter(from, cast->dtype));
+    }
+    if (const auto* reduce = instruction.as<Reduce>()) {
+      const VectorFunction vector = is_f32 ? rows_.reduce(reduce->op) : nullptr;
+      return vector != nullptr ? vector : scalar_rows(reduce_function(reduce->op, from));
+    }
+    if (!is_f32) return {};
+    if (const auto* gelu = instruction.as<Gelu>())
+      return gelu->tanh_form ? elementwise_.gelu_tanh : elementwise_.gelu;
+    if (const auto* scale = instruction.as<RowScale>()) {
+      return scale->chain_bounded ? rows_.chain_bounded_row_scale : rows_.row_scale;
+    }
+    if (instruction.as<Quantize>() != nullptr) return elementwise_.quantize;
+    if (instruction.as<LayerNorm>() != nullptr) return rows_.layer_norm(false, false);
+    return instruction.as<Softmax>() != nullptr ? rows_.softmax : nullptr;
+  }
+
+  // The end of a sequence that is being walked backwards.
+  struct Walk {
+    int index = 0;
+    bool is_last = true;
+  };
+
+  bool can_take(const Walk& walk) const { return walk.is_last || uses_[walk.index] == 1; }
+
+  // If the walk is at a Map of `op`, moves it on to the argument that was computed last, and gives
+  // the other.
+  std::optional<int> step_back(Walk& walk, ScalarOp op) const {
+    const Instruction& instruction = instructions_[walk.index];
+    if (!instruction.is(op) || !can_take(walk)) return std::nullopt;
+    const auto order = [&](int index) {
+      return std::holds_alternative<Op>(instructions_[index].action) ? index : -1;
+    };
+    const bool swapped = order(instruction.arguments[1]) > order(instruction.arguments[0]);
+    walk = {instruction.arguments[swapped ? 1 : 0], false};
+    return instruction.arguments[swapped ? 0 : 1];
+  }
+
+  // The sums and the scale, if the walk is at float(sums) * one scale per row.
+  std::optional<std::vector<int>> scaled_sums(Walk walk) const {
+    const std::optional<int> scale = step_back(walk, ScalarOp::kMultiply);
+    if (!scale || !std::holds_alternative<Repeat>(instructions_[*scale].action))
+      return std::nullopt;
+    const Instruction& cast = instructions_[walk.index];
+    if (cast.as<Cast>() == nullptr || !can_take(walk) ||
+        instructions_[cast.arguments[0]].dtype != DType::kI32) {
+      return std::nullopt;
+    }
+    return std::vector{cast.arguments[0], instructions_[*scale].arguments[0]};
+  }
+
+  // x * gain + bias + residual, where x may be a norm or the scaled sums of an integer product.
+  std::optional<Operation> select_compound(int index) const {
+    if (instructions_[index].dtype != DType::kF32) return std::nullopt;
+    Walk walk = {index};
+    AffineForm form;
+    std::vector<int> terms;
+    for (; form.addends < 2; ++form.addends) {
+      const std::optional<int> addend = step_back(walk, ScalarOp::kAdd);
+      if (!addend) break;
+      terms.insert(terms.begin(), *addend);
+    }
+    if (const auto gain = scaled_sums(walk) ? std::nullopt : step_back(walk, ScalarOp::kMultiply)) {
+      form.has_gain = true;
+      terms.insert(terms.begin(), *gain);
+    }
+    if (const auto sums = scaled_sums(walk)) {
+      form.from_sums = true;
+      terms.insert(terms.begin(), sums->begin(), sums->end());
+      return Operation{index, terms, elementwise_.affine(form)};
+    }
+    const Instruction& first = instructions_[walk.index];
+    if (first.as<LayerNorm>() != nullptr && can_take(walk) && form.addends < 2) {
+      terms.insert(terms.begin(), first.arguments[0]);
+      return Operation{index, terms, rows_.layer_norm(form.has_gain, form.addends == 1),
+                       epsilon_of(first)};
+    }
+    if (terms.size() < 2) return std::nullopt;
+    terms.insert(terms.begin(), walk.index);
+    return Operation{index, terms, elementwise_.affine(form), 0, true};
+  }
+
+  const std::vector<Instruction>& instructions_;
+  std::vector<int> uses_;
+  ElementwiseOps elementwise_;
+  RowOps rows_;
+};
+
+}  // namespace
+
+std::optional<std::vector<Operation>> select_operations(const Program& program, Isa isa) {
+  const Selection selection(program, isa);
+  std::vector<bool> is_needed(program.instructions.size());
+  for (const int store : program.stores) is_needed[store] = true;
+  std::vector<Operation> operations;
+  for (int index = static_cast<int>(is_needed.size()) - 1; index >= 0; --index) {
+    if (!is_needed[index]) continue;
+    const Operation& operation = operations.emplace_back(selection.select(index));
+    if (!operation.function && std::holds_alternative<Op>(program.instructions[index].action))
+      return std::nullopt;
+    for (const int argument : operation.arguments) is_needed[argument] = true;
+  }
+  std::ranges::reverse(operations);
+  return operations;
+}
+
+}  // namespace quench::cpu

@@ -1,0 +1,18 @@
+// Multiplying blocks of rows by panels: the loop around a microkernel.
+#pragma once
+
+#include "cpu/microkernel.h"
+#include "cpu/rows.h"
+
+namespace quench::cpu {
+
+// Runs `kernel` down `rows` rows of args.a and args.c, against `panels` <= kernel.panels panels.
+// Meanwhile the like amount of weights at `upcoming`, if given, is prefetched.
+void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int panels,
+                     const std::byte* upcoming = nullptr);
+
+// Copies floats into panels that lie `panel_stride` bytes apart, and pads the last with zeros.
+void pack_panels(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
+                 std::byte* panels, int64_t panel_stride);
+
+}  // namespace quench::cpu

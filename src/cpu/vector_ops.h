@@ -1,0 +1,76 @@
+// The interpreter's instructions on floats, in Highway. An element's result never depends on where
+// it lies in a block: tails go through the same vector code.
+#pragma once
+
+#include <array>
+
+#include "cpu/isa.h"
+#include "cpu/rows.h"
+
+namespace quench::cpu {
+
+struct Call {
+  static constexpr size_t kMostArguments = 5;
+
+  Rows out;
+  std::array<Rows, kMostArguments> in;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  float epsilon = 0;
+};
+
+using VectorFunction = void (*)(const Call& call);
+
+// x * gain + addend + addend, each part optional. Arguments come in that order.
+struct AffineForm {
+  // x is float(sums) * scale: two arguments, i32 and one float per row.
+  bool from_sums = false;
+  bool has_gain = false;
+  int addends = 0;
+};
+
+struct ElementwiseOps {
+  // Each gives null where there is no vector code.
+  VectorFunction (*map)(ScalarOp op);
+  VectorFunction (*cast_to_float)(DType from);
+  VectorFunction (*affine)(const AffineForm& form);
+  VectorFunction gelu;
+  VectorFunction gelu_tanh;
+  // (x, scale per row, u8 zero point per row)
+  VectorFunction quantize;
+};
+
+// One block of keys in an online softmax. Rows of scores are padded to whole panels.
+struct SoftmaxBlock {
+  // Become exp(scale * score + mask - maximum).
+  Rows scores;
+  // May be null.
+  Rows mask;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  float scale = 1;
+  bool mask_replaces = false;
+  // For each row, over all blocks so far. They start at minus infinity and zero.
+  float* maxima = nullptr;
+  float* sums = nullptr;
+  // Set to the factor that brings earlier blocks to the new maximum.
+  float* rescale = nullptr;
+};
+
+struct RowOps {
+  // Null where there is no vector code.
+  VectorFunction (*reduce)(ScalarOp op);
+  // (x, gain if any, bias if any)
+  VectorFunction (*layer_norm)(bool has_gain, bool has_bias);
+  VectorFunction softmax;
+  VectorFunction row_scale;
+  VectorFunction chain_bounded_row_scale;
+  // (x, factor per row)
+  VectorFunction scale_rows;
+  void (*softmax_block)(const SoftmaxBlock& block);
+};
+
+ElementwiseOps elementwise_ops(Isa isa);
+RowOps row_ops(Isa isa);
+
+}  // namespace quench::cpu
