@@ -1,0 +1,25 @@
+#include "lower/lower.h"
+
+#include "passes/absorb_quantization.h"
+#include "passes/fuse.h"
+#include "passes/insert_copies.h"
+#include "passes/pack_weights.h"
+
+namespace quench {
+
+void pack_for(const Backend& backend, Pipeline& pipeline) {
+  const WeightLayout layout = [&](DType dtype, const Extents& shape) {
+    return backend.weight_layout(dtype, shape);
+  };
+  pipeline.run("pack_weights", [&](const Graph& graph) { return pack_weights(graph, layout); });
+}
+
+Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
+  Pipeline pipeline(std::move(graph), observer);
+  pipeline.run("absorb_quantization", absorb_quantization);
+  pack_for(backend, pipeline);
+  pipeline.run("insert_copies", insert_copies).run("fuse", fuse);
+  return make_plan(pipeline.finish(), backend);
+}
+
+}  // namespace quench

@@ -1,0 +1,27 @@
+// The .qnch file, as docs/file-format.md describes it.
+#pragma once
+
+#include <filesystem>
+
+#include "plan/choices.h"
+
+namespace quench {
+
+struct ModelFile {
+  // Quantized and packed, but not fused.
+  Graph graph;
+  std::string target;
+  std::string quant;
+  Choices choices;
+};
+
+// Whether the file starts as a .qnch file does.
+bool is_model_file(const std::filesystem::path& path);
+
+// Maps the file and verifies all of it. The graph's constants point into the mapping.
+ModelFile read_model_file(const std::filesystem::path& path);
+
+// Replaces `path` only once the new file is whole. Returns its size.
+size_t write_model_file(const std::filesystem::path& path, const ModelFile& model);
+
+}  // namespace quench

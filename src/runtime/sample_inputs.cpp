@@ -1,0 +1,82 @@
+#include "runtime/sample_inputs.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/arrays.h"
+#include "base/checked.h"
+#include "ir/bind.h"
+
+namespace quench {
+namespace {
+
+Bindings sizes_with(const Graph& graph, Bindings sizes, int64_t first_axis, int64_t other_axes) {
+  for (const Node* node : graph.inputs()) {
+    const Shape& shape = node->as<Input>()->shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::string* symbol = shape[axis].symbol_name();
+      if (symbol == nullptr) continue;
+      int64_t size = axis == 0 ? first_axis : other_axes;
+      for (const SymbolRange& range : graph.ranges) {
+        if (range.symbol == *symbol) size = std::max(range.low, std::min(size, range.high));
+      }
+      sizes.emplace(*symbol, size);
+    }
+  }
+  return sizes;
+}
+
+// The size of the smallest table that `input` indexes, if any.
+std::optional<int64_t> table_size(const Graph& graph, ValueId input, const Bindings& sizes) {
+  std::optional<int64_t> smallest;
+  for (const Node& node : graph.nodes) {
+    if (node.as<Gather>() == nullptr) continue;
+    ValueId indices = graph.beneath_views(node.inputs[1]);
+    if (graph.producer(indices).as<Cast>() != nullptr)
+      indices = graph.beneath_views(graph.producer(indices).inputs[0]);
+    if (indices != input) continue;
+    const int64_t size = graph.type(node.inputs[0]).shape[node.as<Gather>()->axis].evaluate(sizes);
+    smallest = std::min(smallest.value_or(size), size);
+  }
+  return smallest;
+}
+
+}  // namespace
+
+Bindings sample_sizes(const Graph& graph, const Bindings& given) {
+  std::optional<Error> first_error;
+  for (const int64_t first_axis : {1, 2, 64}) {
+    for (const int64_t other_axes : {64, 32, 16, 8, 4, 3, 2, 1, 128, 224, 256, 384, 512}) {
+      Bindings sizes = sizes_with(graph, given, first_axis, other_axes);
+      try {
+        check_bindings(graph, sizes);
+        return sizes;
+      } catch (const Error& error) {
+        if (!first_error) first_error = error;
+      }
+    }
+  }
+  fail(first_error->code(), "{}\nname sizes that fit with --dim or --shape", first_error->what());
+}
+
+std::vector<Tensor> sample_inputs(const Graph& graph, const Bindings& sizes) {
+  std::mt19937 random(1);
+  std::vector<Tensor> inputs;
+  for (const Node* node : graph.inputs()) {
+    const Input& input = *node->as<Input>();
+    const Extents shape = evaluate(input.shape, sizes);
+    std::vector<double> values(element_count(shape), 1);
+    if (is_float(input.dtype)) {
+      std::ranges::generate(values, [&, normal = std::normal_distribution<double>()]() mutable {
+        return normal(random);
+      });
+    } else if (const std::optional<int64_t> size = table_size(graph, node->output, sizes)) {
+      std::ranges::generate(
+          values, [&] { return static_cast<double>(random() % std::max<int64_t>(*size, 1)); });
+    }
+    inputs.push_back(tensor_of(input.dtype, shape, values));
+  }
+  return inputs;
+}
+
+}  // namespace quench

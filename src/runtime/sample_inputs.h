@@ -1,0 +1,16 @@
+// Inputs for when the user gives none.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace quench {
+
+// A size for each symbol that `given` leaves open: 1 along the first axis and 64 along the others,
+// or else the nearest that the graph accepts.
+Bindings sample_sizes(const Graph& graph, const Bindings& given = {});
+
+// Seeded. Floats are normal, indices cover their table, and other integers and booleans are 1, as
+// in a mask that hides nothing.
+std::vector<Tensor> sample_inputs(const Graph& graph, const Bindings& sizes);
+
+}  // namespace quench
