@@ -45,9 +45,10 @@ foreach(layer IN LISTS layers)
     list(APPEND dependencies ${${folder}_dependencies})
   endforeach()
 endforeach()
-if(TARGET quench_cpu)
-  target_compile_options(quench_cpu PRIVATE $<$<CONFIG:Release>:-O3>)
-endif()
+# These have loops for the compiler to vectorize.
+foreach(library quench_cpu quench_quant)
+  target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O3>)
+endforeach()
 
 # A program from every source file under `folder`. It sees only the public headers.
 function(quench_add_program target folder)

@@ -1,0 +1,129 @@
+#include "data/batches.h"
+
+#include <algorithm>
+
+#include "base/arrays.h"
+#include "base/text.h"
+
+namespace quench::data {
+namespace {
+
+// A few sentences or one image: enough rows for the kernels, and little memory for the activations.
+constexpr int64_t kElementsPerBatch = 512;
+
+Tensor converted(const Tensor& array, const Input& input) {
+  if (array.dtype() == input.dtype) return array;
+  if (is_float(array.dtype()) != is_float(input.dtype)) {
+    fail(ErrorCode::kInvalidInput, "input {} has type {}, but this model takes {}",
+         quote(input.name), name_of(array.dtype()), name_of(input.dtype));
+  }
+  Tensor result = cast(array, input.dtype);
+  if (!is_float(input.dtype) && to_doubles(result) != to_doubles(array)) {
+    fail(ErrorCode::kInvalidInput, "input {} has {} values that do not fit the model's {}",
+         quote(input.name), name_of(array.dtype()), name_of(input.dtype));
+  }
+  return result;
+}
+
+[[noreturn]] void fail_on_missing(const Input& input, const Record& record,
+                                  const std::vector<const Node*>& inputs) {
+  const auto array_name = [](const NamedTensor& array) {
+    return array.name.empty() ? "one without a name" : quote(array.name);
+  };
+  fail(ErrorCode::kInvalidInput,
+       "the data has no array for the input {}; it has {}\nthe model takes {}: use an .npz with "
+       "these keys, or NAME=FILE",
+       quote(input.name), record.empty() ? "no arrays" : join(record, ", ", array_name),
+       join(inputs, ", ", [](const Node* node) { return quote(node->as<Input>()->name); }));
+}
+
+}  // namespace
+
+std::vector<Tensor> inputs_from(const Record& record, const Graph& graph) {
+  const std::vector<const Node*> nodes = graph.inputs();
+  std::vector<Tensor> inputs;
+  for (const Node* node : nodes) {
+    const Input& input = *node->as<Input>();
+    auto array = std::ranges::find(record, input.name, &NamedTensor::name);
+    if (array == record.end() && nodes.size() == 1)
+      array = std::ranges::find(record, "", &NamedTensor::name);
+    if (array == record.end()) fail_on_missing(input, record, nodes);
+    inputs.push_back(converted(array->tensor, input));
+  }
+  return inputs;
+}
+
+Batches::Batches(Dataset data, const Graph& graph, std::optional<int64_t> size)
+    : data_(std::move(data)), graph_(graph), size_(size) {
+  for (const Node* node : graph.inputs()) {
+    const Shape& shape = node->as<Input>()->shape;
+    if (!batch_axis_ && !shape.empty()) batch_axis_ = shape[0];
+  }
+  if (!batch_axis_) return;
+  if (batch_axis_->is_constant()) allowed_ = {"", batch_axis_->constant(), batch_axis_->constant()};
+  for (const SymbolRange& range : graph.ranges) {
+    if (Dim::symbol(range.symbol) == *batch_axis_) allowed_ = range;
+  }
+  if (size && (*size < std::max<int64_t>(allowed_.low, 1) || *size > allowed_.high)) {
+    fail(ErrorCode::kInvalidArgument, "this model does not take batches of {}{}", *size,
+         allowed_.low == allowed_.high ? fmt::format("; its batch size is {}", allowed_.low) : "");
+  }
+}
+
+bool Batches::read_record() {
+  if (records_read_ == data_.size()) return false;
+  record_ = inputs_from(data_.read(records_read_++), graph_);
+  position_ = 0;
+  record_samples_ = 1;
+  is_cut_.assign(record_.size(), false);
+  const Input* first = nullptr;
+  const std::vector<const Node*> nodes = graph_.inputs();
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Input& input = *nodes[i]->as<Input>();
+    // An array of the wrong rank is left whole, for the error to show its shape.
+    if (input.shape.empty() || record_[i].shape().size() != input.shape.size() ||
+        allowed_.high == 0)
+      continue;
+    const int64_t samples = record_[i].shape()[0];
+    // Exporters may give each input a batch symbol of its own.
+    const bool has_own_symbol =
+        first != nullptr && !input.shape[0].is_constant() && samples == record_samples_;
+    if (input.shape[0] != *batch_axis_ && !has_own_symbol) continue;
+    if (first != nullptr && samples != record_samples_) {
+      fail(ErrorCode::kInvalidInput, "input {} has {} samples, but {} has {}", quote(input.name),
+           samples, quote(first->name), record_samples_);
+    }
+    if (first == nullptr) first = &input;
+    record_samples_ = samples;
+    is_cut_[i] = true;
+  }
+  return true;
+}
+
+std::optional<Batch> Batches::next() {
+  while (position_ == record_samples_) {
+    if (!read_record()) return std::nullopt;
+  }
+  int64_t elements = 1;
+  for (const Tensor& array : record_) elements += array.size() / record_samples_;
+  const int64_t wanted = size_.value_or(std::max<int64_t>(kElementsPerBatch / elements, 1));
+  Batch batch;
+  batch.samples = std::min(std::max<int64_t>(std::clamp(wanted, allowed_.low, allowed_.high), 1),
+                           record_samples_ - position_);
+  batch.rows = std::max(batch.samples, allowed_.low);
+  for (size_t i = 0; i < record_.size(); ++i) {
+    std::vector<Tensor> pieces = {is_cut_[i] ? record_[i].rows(position_, batch.samples)
+                                             : record_[i]};
+    if (is_cut_[i])
+      pieces.resize(1 + batch.rows - batch.samples, record_[i].rows(record_samples_ - 1, 1));
+    batch.inputs.push_back(pieces.size() == 1 ? pieces[0] : concatenate(pieces, 0));
+  }
+  position_ += batch.samples;
+  const double share_of_record =
+      static_cast<double>(position_) / static_cast<double>(record_samples_);
+  batch.done = (static_cast<double>(records_read_ - 1) + share_of_record) /
+               static_cast<double>(data_.size());
+  return batch;
+}
+
+}  // namespace quench::data

@@ -1,0 +1,48 @@
+// From the records of a Dataset to a model's inputs.
+#pragma once
+
+#include "ir/graph.h"
+#include "quench/data.h"
+
+namespace quench::data {
+
+// The arrays that the graph's inputs name, in their order and types; others are ignored. Floats of
+// another width are converted, as are integers that fit. A lone input takes an array without a
+// name.
+std::vector<Tensor> inputs_from(const Record& record, const Graph& graph);
+
+struct Batch {
+  std::vector<Tensor> inputs;
+  // Where the model needs more rows than were left, the last sample is repeated to fill them.
+  int64_t samples = 1;
+  int64_t rows = 1;
+  // The share of the data that has been read, this batch included.
+  double done = 1;
+};
+
+// Cuts records along axis 0. Inputs that do not share the first input's first size are passed
+// whole.
+class Batches {
+ public:
+  // Without a size, batches are small ones that fit the model.
+  Batches(Dataset data, const Graph& graph, std::optional<int64_t> size = {});
+
+  std::optional<Batch> next();
+
+ private:
+  bool read_record();
+
+  Dataset data_;
+  const Graph& graph_;
+  // The model's size along axis 0, and which inputs have it.
+  std::optional<Dim> batch_axis_;
+  std::vector<bool> is_cut_;
+  SymbolRange allowed_;
+  std::optional<int64_t> size_;
+  int64_t records_read_ = 0;
+  std::vector<Tensor> record_;
+  int64_t record_samples_ = 0;
+  int64_t position_ = 0;
+};
+
+}  // namespace quench::data

@@ -1,0 +1,38 @@
+// How closely one output follows its reference, over any number of batches.
+#pragma once
+
+#include <optional>
+
+#include "quench/tensor.h"
+
+namespace quench {
+
+// The class with the highest score in each row of [samples, classes]; none for any other shape.
+std::optional<std::vector<int64_t>> top_classes(const Tensor& scores);
+
+class Agreement {
+ public:
+  // The two have one shape, with samples along axis 0. If the shape of `mask` is the start of
+  // theirs, positions where it is zero are left out.
+  void add(const Tensor& result, const Tensor& reference, const Tensor* mask = nullptr);
+
+  // 10 log10(signal / error). Infinite where there is no error; minus infinity if a value is NaN or
+  // infinite on one side only.
+  double snr_db() const;
+  // The mean over samples.
+  double cosine() const { return samples_ > 0 ? cosines_ / static_cast<double>(samples_) : 1; }
+  // The share of samples with the same top class, for outputs that have classes.
+  std::optional<double> top1_agreement() const;
+  bool was_masked() const { return was_masked_; }
+
+ private:
+  double signal_ = 0;
+  double error_ = 0;
+  double cosines_ = 0;
+  int64_t samples_ = 0;
+  int64_t classified_ = 0;
+  int64_t same_class_ = 0;
+  bool was_masked_ = false;
+};
+
+}  // namespace quench

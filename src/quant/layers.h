@@ -1,0 +1,28 @@
+// Which of a frozen graph's products and tables can be quantized.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace quench {
+
+struct Layer {
+  enum class Kind {
+    kProduct,
+    // A product of two activations, attention among them.
+    kWeightless,
+    kTable,
+  };
+
+  Kind kind = Kind::kProduct;
+  // Of the MatMul, Attention or Gather.
+  ValueId result = 0;
+  std::vector<Source> sources;
+  Dim macs = 0;
+  // Empty for one that is to be quantized.
+  std::string float_reason;
+};
+
+// `keep_float` has shell patterns for names of nodes and modules. Each must match a layer.
+std::vector<Layer> find_layers(const Graph& graph, std::span<const std::string> keep_float);
+
+}  // namespace quench
