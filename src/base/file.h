@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 
+#include "quench/files.h"
+
 namespace quench {
 
 // Bytes and whatever keeps them alive.
@@ -20,9 +22,6 @@ struct SharedBytes {
 
 // Maps a regular file for reading.
 SharedBytes map_file(const std::filesystem::path& path);
-
-// Fails now for the reasons that would make writing `path` fail later: call it before long work.
-void check_writable(const std::filesystem::path& path);
 
 // Writes beside `path`, and renames over it on commit(): `path` is never half written.
 class AtomicFile {

@@ -1,0 +1,194 @@
+#include "arguments.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "quench/error.h"
+
+namespace quench::cli {
+namespace {
+
+constexpr const char* kDataHelp =
+    "an .npz keyed by input name, an .npy, NAME=FILE, or a folder of such files";
+
+[[noreturn]] void fail_on_usage(const std::string& message) {
+  throw Error(ErrorCode::kInvalidArgument, message);
+}
+
+std::optional<int64_t> size_in(std::string_view text) {
+  int64_t size = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
+  if (error != std::errc() || end != text.data() + text.size() || size < 0) return std::nullopt;
+  return size;
+}
+
+// The name may itself hold an equals sign.
+std::pair<std::string, std::string_view> split_assignment(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos) return {};
+  return {std::string(text.substr(0, equals)), text.substr(equals + 1)};
+}
+
+void add_dim(const std::string& text, CompileOptions& options) {
+  const auto [name, range] = split_assignment(text);
+  const size_t dots = range.find("..");
+  const std::optional<int64_t> low = size_in(range.substr(0, dots));
+  const std::optional<int64_t> high =
+      dots == std::string_view::npos ? low : size_in(range.substr(dots + 2));
+  if (name.empty() || !low || !high)
+    fail_on_usage(fmt::format("--dim {} should look like batch=1 or tokens=1..512", text));
+  if (!options.dims.emplace(name, DimRange{*low, *high}).second)
+    fail_on_usage(fmt::format("--dim gives {} twice", name));
+}
+
+void add_shape(const std::string& text, CompileOptions& options) {
+  const auto [name, sizes] = split_assignment(text);
+  Extents shape;
+  for (size_t start = 0; start <= sizes.size();) {
+    const size_t end = std::min(sizes.find('x', start), sizes.size());
+    const std::optional<int64_t> size = size_in(sizes.substr(start, end - start));
+    if (name.empty() || !size)
+      fail_on_usage(fmt::format("--shape {} should look like image=1x3x224x224", text));
+    shape.push_back(*size);
+    start = end + 1;
+  }
+  if (!options.shapes.emplace(name, shape).second)
+    fail_on_usage(fmt::format("--shape gives {} twice", name));
+}
+
+class Parser {
+ public:
+  Parser() : app_("Compiles a trained model into one file that runs faster.", "quench") {
+    app_.set_version_flag("--version", "quench " QUENCH_VERSION);
+    app_.require_subcommand(0, 1);
+
+    CLI::App* compile =
+        add_command("compile", "Freeze, quantize, fuse and tune an ONNX model", "an .onnx file");
+    compile->add_option("-o,--output", arguments_.output, "the .qnch file to write")
+        ->required()
+        ->type_name("FILE");
+
+    CLI::App* run = add_command("run", "Compute a model's outputs");
+    add_list(run, "--input", arguments_.input, kDataHelp, "DATA");
+    run->add_option("-o,--output", arguments_.output, "the .npz file to write")
+        ->required()
+        ->type_name("FILE");
+    add_count(run, "--batch", arguments_.batch, "samples in each call; default: all in one");
+
+    CLI::App* bench = add_command("bench", "Time a model");
+    add_list(bench, "--input", arguments_.input, "the inputs of one call; default: generated",
+             "DATA");
+    add_count(bench, "--runs", arguments_.runs, "default: as many as take two seconds");
+
+    CLI::App* eval = add_command("eval", "Compare a model's outputs with the float model's");
+    eval->add_option("--against", arguments_.against, "the float model")
+        ->required()
+        ->type_name("MODEL");
+    add_list(eval, "--input", arguments_.input, kDataHelp, "DATA");
+    eval->add_option("--labels", arguments_.labels, "a class for each sample, as .npy or text")
+        ->type_name("FILE");
+    eval->add_option("--mask", arguments_.mask, "the input that is 0 at padded positions")
+        ->type_name("INPUT");
+
+    add_command("inspect", "List a model's inputs, outputs and steps");
+  }
+
+  std::optional<Arguments> parse(int count, char** words) {
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() != 0)
+        fail_on_usage(fmt::format("{}\nsee `quench {}--help`", error.what(), command_word()));
+      app_.exit(error);
+      return std::nullopt;
+    }
+    if (app_.get_subcommands().empty())
+      fail_on_usage("name a command: compile, run, bench, eval or inspect\nsee `quench --help`");
+    const CLI::App& command = *app_.get_subcommands()[0];
+    arguments_.command = command.get_name();
+    for (const char* flag :
+         {"--quant", "--calib", "--target", "--tune", "--keep-float", "--dump"}) {
+      if (arguments_.compile_flag.empty() && command.count(flag) > 0)
+        arguments_.compile_flag = flag;
+    }
+    for (const std::string& dim : dims_) add_dim(dim, arguments_.compile);
+    for (const std::string& shape : shapes_) add_shape(shape, arguments_.compile);
+    arguments_.compile.threads = arguments_.threads;
+    return arguments_;
+  }
+
+ private:
+  std::string command_word() const {
+    return app_.get_subcommands().empty() ? "" : app_.get_subcommands()[0]->get_name() + " ";
+  }
+
+  // One value for each time that the flag is given.
+  static CLI::Option* add_list(CLI::App* command, const char* flag,
+                               std::vector<std::string>& values, const char* help,
+                               const char* type) {
+    return command->add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
+  }
+
+  static void add_count(CLI::App* command, const char* flag, std::optional<int64_t>& count,
+                        const char* help) {
+    command->add_option(flag, count, help)
+        ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000}).description(""))
+        ->type_name("N");
+  }
+
+  CLI::App* add_command(
+      const char* name, const char* summary,
+      const char* model_help = "a .qnch file, or an .onnx file to compile on the spot") {
+    CLI::App* command = app_.add_subcommand(name, summary);
+    CompileOptions& options = arguments_.compile;
+    command->add_option("MODEL", arguments_.model, model_help)->required()->type_name("");
+    for (CLI::Option* option : {
+             command->add_option("--quant", options.quant, "default none")->type_name("none|int8"),
+             add_list(command, "--calib", arguments_.calib, "samples that improve the quantization",
+                      "DATA"),
+             command->add_option("--target", options.target, "default cpu, this machine's")
+                 ->type_name("cpu|cpu:avx2|cpu:dot"),
+             add_list(command, "--dim", dims_, "fix or bound an open size",
+                      "NAME=N|NAME=LOW..HIGH"),
+             add_list(command, "--shape", shapes_, "fix an input's shape", "INPUT=1x3x224x224"),
+             command->add_option("--tune", options.tune, "default fast")->type_name("off|fast|max"),
+             add_list(command, "--keep-float", options.keep_float,
+                      "layers not to quantize, by node or module name", "GLOB"),
+             command
+                 ->add_option("--dump", options.dump,
+                              "write the graph after each pass, and the tuning table")
+                 ->type_name("DIR"),
+         }) {
+      option->group("Compiling");
+    }
+    for (CLI::Option* option : {
+             command->add_option("--threads", arguments_.threads, "default: all available")
+                 ->check(CLI::Range(1, 1024).description(""))
+                 ->type_name("N"),
+             command->add_option("--device", device_, "where it runs")
+                 ->check(CLI::IsMember({"cpu"}).description(""))
+                 ->type_name("cpu"),
+             command->add_flag("--json", arguments_.json, "print one JSON object"),
+             command->add_flag("--quiet", arguments_.quiet, "print no progress"),
+         }) {
+      option->group("General");
+    }
+    return command;
+  }
+
+  CLI::App app_;
+  Arguments arguments_;
+  std::vector<std::string> dims_;
+  std::vector<std::string> shapes_;
+  std::string device_;
+};
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, char** words) {
+  return Parser().parse(count, words);
+}
+
+}  // namespace quench::cli

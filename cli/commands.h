@@ -1,0 +1,14 @@
+#pragma once
+
+#include "arguments.h"
+#include "console.h"
+
+namespace quench::cli {
+
+void compile_command(const Arguments& arguments, Console& console);
+void run_command(const Arguments& arguments, Console& console);
+void bench_command(const Arguments& arguments, Console& console);
+void eval_command(const Arguments& arguments, Console& console);
+void inspect_command(const Arguments& arguments, Console& console);
+
+}  // namespace quench::cli

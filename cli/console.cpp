@@ -1,0 +1,78 @@
+#include "console.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+namespace quench::cli {
+
+Console::Console(bool quiet) : quiet_(quiet), is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+Progress Console::progress() {
+  if (quiet_) return {};
+  return [this](std::string_view stage, double done) {
+    const int percent = static_cast<int>(std::clamp(done, 0.0, 1.0) * 100);
+    const bool is_new = stage != stage_;
+    if (is_terminal_ && (is_new || percent != percent_)) {
+      const std::string bar =
+          percent > 0 ? fmt::format("[{:<25}] {}%", std::string(percent / 4, '#'), percent) : "";
+      fmt::print(stderr, "\r\x1b[K{:<12}{}", stage, bar);
+    } else if (is_new && percent < 100) {
+      fmt::print(stderr, "{}\n", stage);
+    }
+    stage_ = stage;
+    percent_ = percent;
+  };
+}
+
+void Console::end_progress() {
+  if (is_terminal_ && !stage_.empty()) std::fputs("\r\x1b[K", stderr);
+  stage_.clear();
+}
+
+void Console::note(std::string_view text) {
+  end_progress();
+  if (!quiet_) fmt::print(stderr, "{}\n", text);
+}
+
+void Console::warn(std::string_view text) {
+  end_progress();
+  print_message("warning", text);
+}
+
+void print_message(std::string_view label, std::string_view text) {
+  std::string message = std::string(label) + ": ";
+  for (const char letter : text) {
+    message += letter;
+    if (letter == '\n') message.append(label.size() + 2, ' ');
+  }
+  std::fputs((message + "\n").c_str(), stderr);
+}
+
+void print_json(const Json& object) {
+  fmt::print("{}\n", object.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+std::string printable(std::string_view name) {
+  std::string text(name);
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  return text;
+}
+
+std::string describe(const Record& record) {
+  std::string text;
+  for (const auto& [name, tensor] : record) {
+    text += fmt::format("{}{} {}{}", text.empty() ? "" : ", ", printable(name),
+                        name_of(tensor.dtype()), to_string(tensor.shape()));
+  }
+  return text;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace quench::cli

@@ -1,0 +1,23 @@
+// Opening the files that the arguments name.
+#pragma once
+
+#include "arguments.h"
+#include "console.h"
+
+namespace quench::cli {
+
+Compilation compile_source(const Arguments& arguments, Console& console);
+
+// Loads a .qnch file, or compiles an ONNX one.
+Model open_model(const Arguments& arguments, Console& console);
+
+// Either kind of file, as it is.
+Model open_reference(const std::filesystem::path& path);
+
+// At the sizes of --dim and --shape.
+Record generated_inputs(const Model& model, const Arguments& arguments);
+
+// Fails now if the output could not be written, or is one of the inputs.
+void check_output(const Arguments& arguments);
+
+}  // namespace quench::cli

@@ -1,0 +1,93 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "files.h"
+
+namespace quench::cli {
+namespace {
+
+Json shape_json(const TensorInfo& info) {
+  Json shape = Json::array();
+  for (const auto& size : info.shape)
+    std::visit([&](const auto& value) { shape.push_back(value); }, size);
+  return shape;
+}
+
+Json tensors_json(const std::vector<TensorInfo>& infos) {
+  Json list = Json::array();
+  for (const TensorInfo& info : infos)
+    list.push_back(
+        {{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", shape_json(info)}});
+  return list;
+}
+
+Json model_json(const Model& model, const Record& inputs, const std::vector<StepInfo>& steps) {
+  Json object = {{"target", model.target()},
+                 {"quant", model.quant()},
+                 {"machine", model.machine()},
+                 {"inputs", tensors_json(model.inputs())},
+                 {"outputs", tensors_json(model.outputs())},
+                 {"shapes", Json::object()},
+                 {"steps", Json::array()}};
+  for (const auto& [name, tensor] : inputs) object["shapes"][name] = tensor.shape();
+  for (const StepInfo& step : steps) {
+    object["steps"].push_back({{"kernel", step.kernel},
+                               {"precision", step.precision},
+                               {"macs", step.macs},
+                               {"rows", step.rows},
+                               {"columns", step.columns},
+                               {"ops", step.ops},
+                               {"sources", step.sources},
+                               {"modules", step.modules}});
+  }
+  return object;
+}
+
+void print_tensors(std::string_view label, const std::vector<TensorInfo>& infos) {
+  for (const TensorInfo& info : infos) {
+    std::string shape;
+    for (const auto& size : info.shape) {
+      shape += std::visit(
+          [&](const auto& value) { return fmt::format("{}{}", shape.empty() ? "" : ", ", value); },
+          size);
+    }
+    fmt::print("{:<8}{} {}[{}]\n", label, printable(info.name), name_of(info.dtype), shape);
+  }
+}
+
+void print_model(const Model& model, const Record& inputs, const std::vector<StepInfo>& steps) {
+  fmt::print("model   {} for {}, here on {}\n",
+             model.quant() == "none" ? "float" : printable(model.quant()),
+             printable(model.target()), model.machine());
+  print_tensors("input", model.inputs());
+  print_tensors("output", model.outputs());
+  fmt::print("\n{} at {}\n", counted(std::ssize(steps), "step"), describe(inputs));
+  size_t width = std::string_view("kernel").size();
+  for (const StepInfo& step : steps) width = std::max(width, step.kernel.size());
+  fmt::print("{:>4}  {:<{}}  {:<9}  {:>14}  {:>9}  ops (source)\n", "", "kernel", width,
+             "precision", "rows x columns", "MMAC");
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const StepInfo& step = steps[i];
+    const std::vector<std::string>& names = step.modules.empty() ? step.sources : step.modules;
+    fmt::print("{:>4}  {:<{}}  {:<9}  {:>14}  {:>9}  {}{}\n", i, step.kernel, width, step.precision,
+               fmt::format("{} x {}", step.rows, step.columns),
+               step.macs > 0 ? fmt::format("{:.2f}", static_cast<double>(step.macs) / 1e6) : "",
+               step.ops, names.empty() ? "" : " (" + printable(names[0]) + ")");
+  }
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments, Console& console) {
+  const Model model = open_model(arguments, console);
+  const Record inputs = generated_inputs(model, arguments);
+  const std::vector<StepInfo> steps = model.steps(inputs, arguments.threads);
+  console.end_progress();
+  if (arguments.json) return print_json(model_json(model, inputs, steps));
+  print_model(model, inputs, steps);
+}
+
+}  // namespace quench::cli

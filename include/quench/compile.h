@@ -1,0 +1,86 @@
+// From an ONNX file to a model.
+#pragma once
+
+#include <optional>
+
+#include "quench/model.h"
+#include "quench/progress.h"
+
+namespace quench {
+
+// The sizes that an open axis may take, both ends included.
+struct DimRange {
+  int64_t low = 0;
+  int64_t high = 0;
+};
+
+// These mirror the flags of `quench compile`.
+struct CompileOptions {
+  // none, int8
+  std::string quant = "none";
+  std::optional<Dataset> calib;
+  // cpu, cpu:avx2, cpu:dot
+  std::string target = "cpu";
+  std::map<std::string, DimRange> dims;
+  std::map<std::string, Extents> shapes;
+  // off, fast, max
+  std::string tune = "fast";
+  // Shell patterns for names of nodes or modules.
+  std::vector<std::string> keep_float;
+  // A folder for the graph after each pass, the rewrites and the tuning table.
+  std::filesystem::path dump;
+  // For calibrating and tuning; 0 means all that are available.
+  int threads = 0;
+  Progress progress;
+};
+
+struct FloatLayer {
+  std::string name;
+  std::string reason;
+  bool has_weights = true;
+};
+
+struct CandidateTime {
+  std::string name;
+  // None for one that was not timed, or whose result differed from the default's.
+  std::optional<double> microseconds;
+  // The fastest candidate's time over this one's.
+  double share_of_best = 0;
+  bool chosen = false;
+};
+
+// The timings for steps that are alike.
+struct TuningTable {
+  StepInfo step;
+  int count = 0;
+  std::vector<CandidateTime> candidates;
+};
+
+struct CompileReport {
+  // With its external data.
+  size_t source_bytes = 0;
+  // Products with constant weights.
+  int products = 0;
+  int quantized_products = 0;
+  int smoothed_products = 0;
+  int quantized_tables = 0;
+  // Of all multiply-adds, attention's included, at the sizes of Model::sample_inputs().
+  double quantized_share = 0;
+  int64_t calibration_samples = 0;
+  // Empty without a scheme.
+  std::vector<FloatLayer> float_layers;
+  std::vector<TuningTable> tuning;
+  std::vector<std::string> warnings;
+};
+
+struct Compilation {
+  Model model;
+  CompileReport report;
+};
+
+Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options = {});
+
+// Each candidate with its time and its share of the best's speed.
+std::string to_string(const TuningTable& table);
+
+}  // namespace quench

@@ -1,0 +1,74 @@
+// Running a model over data, timing it, and comparing it with another.
+#pragma once
+
+#include <optional>
+
+#include "quench/model.h"
+#include "quench/progress.h"
+
+namespace quench {
+
+struct RunOptions {
+  // Without a size, each record is one call.
+  std::optional<int64_t> batch;
+  int threads = 0;
+  Progress progress;
+};
+
+// The outputs of all calls, joined along axis 0.
+Record run(const Model& model, const Dataset& data, const RunOptions& options = {});
+
+struct BenchmarkOptions {
+  // By default, as many as take about two seconds, and at least five.
+  std::optional<int64_t> runs;
+  int threads = 0;
+};
+
+struct Timing {
+  double median_ms = 0;
+  double min_ms = 0;
+  double p90_ms = 0;
+  int64_t runs = 0;
+  int threads = 0;
+  // That one run executes.
+  int64_t macs = 0;
+};
+
+// Times single calls, after warming up.
+Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options = {});
+
+struct EvaluationOptions {
+  // A class for each sample, compared with the first output of shape [samples, classes].
+  std::optional<std::vector<int64_t>> labels;
+  // An input that is zero at padded positions. Outputs that start with its shape are compared
+  // without them.
+  std::string mask;
+  int threads = 0;
+  Progress progress;
+};
+
+struct OutputAgreement {
+  std::string name;
+  // 10 log10(sum of reference squared / sum of error squared). Infinite if the two are identical;
+  // minus infinity if a value is NaN or infinite on one side only.
+  double snr_db = 0;
+  // The mean over samples.
+  double cosine = 0;
+  // For an output of shape [samples, classes].
+  std::optional<double> top1_agreement;
+  bool masked = false;
+};
+
+struct Evaluation {
+  int64_t samples = 0;
+  std::vector<OutputAgreement> outputs;
+  // With labels.
+  std::optional<double> accuracy;
+  std::optional<double> reference_accuracy;
+};
+
+// Streams `data` through both models, and compares their outputs by name.
+Evaluation evaluate(const Model& model, const Model& reference, const Dataset& data,
+                    const EvaluationOptions& options = {});
+
+}  // namespace quench

@@ -1,0 +1,101 @@
+// Compiled models, and running them.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "quench/data.h"
+
+namespace quench {
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kF32;
+  // A number, or an expression in the sizes that are left open, such as "tokens".
+  std::vector<std::variant<int64_t, std::string>> shape;
+};
+
+// One kernel launch.
+struct StepInfo {
+  std::string kernel;
+  // What is fused into it, in order.
+  std::string ops;
+  // Of its product's operands ("f32", "int8", ...), or of its arithmetic if it has no product.
+  std::string precision;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  // Multiply-adds of its product.
+  int64_t macs = 0;
+  // The names of the ONNX nodes, and of the modules where the exporter noted them.
+  std::vector<std::string> sources;
+  std::vector<std::string> modules;
+};
+
+// Sizes for a model's open axes, by symbol or as whole input shapes.
+struct Sizes {
+  std::map<std::string, int64_t> dims;
+  std::map<std::string, Extents> shapes;
+};
+
+// Immutable, and cheap to copy. Any number of sessions may share one.
+class Model {
+ public:
+  // Maps a .qnch file, which must not be written to while the model lives. Replacing it is safe.
+  static Model load(const std::filesystem::path& path);
+  // Whether `path` starts as a .qnch file does.
+  static bool is_compiled_file(const std::filesystem::path& path);
+
+  // `path` is replaced only once the new file is whole. Returns its size in bytes.
+  size_t save(const std::filesystem::path& path) const;
+
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  const std::string& target() const;
+  const std::string& quant() const;
+  // The CPU and instruction set that it runs on here.
+  const std::string& machine() const;
+  // What a user should know about running it here, such as tuning that was made on another CPU.
+  const std::vector<std::string>& notes() const;
+
+  // Seeded inputs that the model accepts; sizes that are not given are small.
+  Record sample_inputs(const Sizes& sizes = {}) const;
+  // The steps that would run on these inputs. 0 threads means all that are available.
+  std::vector<StepInfo> steps(const Record& inputs, int threads = 0) const;
+
+  struct State;
+  explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+// The threads and the memory for running a model. For one caller at a time.
+class Session {
+ public:
+  // 0 threads means all that are available.
+  explicit Session(const Model& model, int threads = 0);
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  int threads() const;
+
+  // Takes inputs of the exact types, in the order of Model::inputs(). The outputs lie in the
+  // session's memory until its next run. A run at shapes that were seen lately allocates nothing.
+  std::span<const Tensor> run(std::span<const Tensor> inputs);
+
+  // Takes inputs by name, in any width of float or integer that fits. The outputs are the caller's.
+  Record run(const Record& inputs);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace quench

@@ -1,0 +1,10 @@
+// All of quench's C++ interface. Failures throw quench::Error, or std::bad_alloc.
+#pragma once
+
+#include "quench/compile.h"
+#include "quench/data.h"
+#include "quench/error.h"
+#include "quench/files.h"
+#include "quench/measure.h"
+#include "quench/model.h"
+#include "quench/tensor.h"

@@ -1,0 +1,133 @@
+#include <algorithm>
+
+#include "api/model_state.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/batches.h"
+#include "quant/agreement.h"
+#include "quench/measure.h"
+
+namespace quench {
+namespace {
+
+const Tensor* find(const Record& record, const std::string& name) {
+  const auto found = std::ranges::find(record, name, &NamedTensor::name);
+  return found != record.end() ? &found->tensor : nullptr;
+}
+
+std::string names_in(const Record& record) {
+  return join(record, ", ", [](const NamedTensor& array) { return quote(array.name); });
+}
+
+// Without the rows that only fill the batch.
+Record real_rows(Record record, const data::Batch& batch) {
+  for (NamedTensor& array : record) {
+    if (array.tensor.rank() > 0 && array.tensor.shape()[0] == batch.rows)
+      array.tensor = array.tensor.rows(0, batch.samples);
+  }
+  return record;
+}
+
+const Tensor& counterpart(const NamedTensor& output, const Record& references) {
+  const Tensor* reference = find(references, output.name);
+  if (reference == nullptr) {
+    fail(ErrorCode::kInvalidModel, "the reference model has no output {}; it has {}",
+         quote(output.name), names_in(references));
+  }
+  if (reference->shape() != output.tensor.shape()) {
+    fail(ErrorCode::kInvalidModel, "output {} has shape {}, but {} in the reference model",
+         quote(output.name), to_string(output.tensor.shape()), to_string(reference->shape()));
+  }
+  return *reference;
+}
+
+// How many of the samples have their label as their top class.
+int64_t count_correct(const Tensor& scores, std::span<const int64_t> labels) {
+  const std::vector<int64_t> classes = top_classes(scores).value_or(std::vector<int64_t>());
+  int64_t correct = 0;
+  for (size_t i = 0; i < classes.size(); ++i) {
+    if (labels[i] < 0 || labels[i] >= scores.shape()[1]) {
+      fail(ErrorCode::kInvalidInput, "there is a label {}, but the model has {} classes", labels[i],
+           scores.shape()[1]);
+    }
+    correct += classes[i] == labels[i] ? 1 : 0;
+  }
+  return correct;
+}
+
+const NamedTensor& class_scores(const Record& outputs, int64_t samples) {
+  const auto scores = std::ranges::find_if(outputs, [&](const NamedTensor& output) {
+    return top_classes(output.tensor) && output.tensor.shape()[0] == samples;
+  });
+  if (scores == outputs.end())
+    fail(ErrorCode::kInvalidArgument,
+         "labels need an output of shape [samples, classes], and the model has none");
+  return *scores;
+}
+
+// Before the long work, since labels that do not match would waste it.
+void check_label_count(const Dataset& data, const Graph& graph, int64_t labels) {
+  int64_t samples = 0;
+  data::Batches batches(data, graph);
+  while (const std::optional<data::Batch> batch = batches.next()) samples += batch->samples;
+  if (samples != labels)
+    fail(ErrorCode::kInvalidInput, "there are {} labels for {} samples", labels, samples);
+}
+
+}  // namespace
+
+Evaluation evaluate(const Model& model, const Model& reference, const Dataset& data,
+                    const EvaluationOptions& options) {
+  const Graph& graph = model.state().plan.graph;
+  const std::vector<TensorInfo> input_infos = model.inputs();
+  if (options.labels) check_label_count(data, graph, std::ssize(*options.labels));
+  Session session(model, options.threads);
+  Session reference_session(reference, options.threads);
+
+  Evaluation evaluation;
+  std::vector<Agreement> agreements(graph.outputs.size());
+  int64_t correct = 0;
+  int64_t reference_correct = 0;
+  data::Batches batches(data, graph);
+  while (const std::optional<data::Batch> batch = batches.next()) {
+    Record inputs;
+    for (const Tensor& input : batch->inputs)
+      inputs.push_back({input_infos[inputs.size()].name, input});
+    const Record real_inputs = real_rows(inputs, *batch);
+    const Tensor* mask = options.mask.empty() ? nullptr : find(real_inputs, options.mask);
+    if (!options.mask.empty() && mask == nullptr) {
+      fail(ErrorCode::kInvalidArgument, "--mask names {}, but the model's inputs are {}",
+           quote(options.mask), names_in(inputs));
+    }
+    const Record outputs = real_rows(session.run(inputs), *batch);
+    const Record references = real_rows(with_context([] { return "the reference model"; },
+                                                     [&] { return reference_session.run(inputs); }),
+                                        *batch);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      agreements[i].add(outputs[i].tensor, counterpart(outputs[i], references), mask);
+    if (options.labels) {
+      const NamedTensor& scores = class_scores(outputs, batch->samples);
+      const std::span<const int64_t> labels =
+          std::span(*options.labels).subspan(evaluation.samples, batch->samples);
+      correct += count_correct(scores.tensor, labels);
+      reference_correct += count_correct(counterpart(scores, references), labels);
+    }
+    evaluation.samples += batch->samples;
+    if (options.progress) options.progress("evaluating", batch->done);
+  }
+  if (evaluation.samples == 0) fail(ErrorCode::kInvalidInput, "the data has no samples");
+
+  for (size_t i = 0; i < agreements.size(); ++i) {
+    const Agreement& agreement = agreements[i];
+    evaluation.outputs.push_back({graph.outputs[i].name, agreement.snr_db(), agreement.cosine(),
+                                  agreement.top1_agreement(), agreement.was_masked()});
+  }
+  if (options.labels) {
+    evaluation.accuracy = static_cast<double>(correct) / static_cast<double>(evaluation.samples);
+    evaluation.reference_accuracy =
+        static_cast<double>(reference_correct) / static_cast<double>(evaluation.samples);
+  }
+  return evaluation;
+}
+
+}  // namespace quench

@@ -1,0 +1,160 @@
+#include <algorithm>
+
+#include "api/model_state.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "data/batches.h"
+#include "ir/bind.h"
+#include "lower/lower.h"
+#include "lower/target.h"
+#include "runtime/sample_inputs.h"
+
+namespace quench {
+namespace {
+
+TensorInfo info_of(const std::string& name, const Type& type) {
+  TensorInfo info = {name, type.dtype, {}};
+  for (const Dim& size : type.shape) {
+    if (size.is_constant()) {
+      info.shape.emplace_back(size.constant());
+    } else {
+      info.shape.emplace_back(to_string(size));
+    }
+  }
+  return info;
+}
+
+Bindings requested_sizes(const Graph& graph, const Sizes& sizes) {
+  std::set<std::string> symbols;
+  std::map<std::string, const Input*> inputs;
+  for (const Node* node : graph.inputs()) {
+    inputs[node->as<Input>()->name] = node->as<Input>();
+    for (const Dim& size : node->as<Input>()->shape) size.collect_symbols(symbols);
+  }
+  Bindings bindings;
+  for (const auto& [symbol, size] : sizes.dims) {
+    if (!symbols.contains(symbol)) {
+      fail(ErrorCode::kInvalidArgument, "--dim names {}, but {}", quote(symbol),
+           symbols.empty() ? "the model has no open sizes"
+                           : "the model's open sizes are " + join(symbols, ", ", std::identity()));
+    }
+    bindings[symbol] = size;
+  }
+  for (const auto& [name, shape] : sizes.shapes) {
+    if (!inputs.contains(name)) {
+      fail(ErrorCode::kInvalidArgument, "--shape names {}, but the model's inputs are {}",
+           quote(name), join(inputs, ", ", [](const auto& entry) { return quote(entry.first); }));
+    }
+    const Shape& declared = inputs[name]->shape;
+    for (size_t axis = 0; axis < std::min(shape.size(), declared.size()); ++axis) {
+      if (const std::string* symbol = declared[axis].symbol_name())
+        bindings.emplace(*symbol, shape[axis]);
+    }
+    if (shape.size() != declared.size() || evaluate(declared, bindings) != shape) {
+      fail(ErrorCode::kInvalidArgument,
+           "--shape gives {} the shape {}, which conflicts with {} or another option", quote(name),
+           to_string(shape), to_string(declared));
+    }
+  }
+  return bindings;
+}
+
+}  // namespace
+
+Model make_model(ModelFile file, Plan plan) {
+  auto state =
+      std::make_shared<Model::State>(Model::State{std::move(file), std::move(plan), {}, {}});
+  const Choices& choices = state->file.choices;
+  if (choices.machine == state->plan.machine) {
+    state->choices = choices;
+  } else if (!choices.entries.empty()) {
+    state->notes.push_back(fmt::format("it was tuned on {}, so here it uses the default kernels",
+                                       quote(choices.machine)));
+  }
+  if (state->file.quant != "none" && state->file.target == "cpu:dot" &&
+      target_named("cpu").chain_bounded) {
+    state->notes.emplace_back(
+        "it was compiled for cpu:dot; compiled for this CPU, its 8-bit products would be faster");
+  }
+  return Model(std::move(state));
+}
+
+StepInfo describe_step(const Plan& plan, size_t step, size_t candidate, const Bindings& bindings) {
+  const Program& program = plan.steps[step].definition->program;
+  const DType precision = precision_of(program);
+  StepInfo info = {.kernel = plan.steps[step].candidates[candidate].name,
+                   .ops = summary_of(program),
+                   .precision = precision == DType::kI8 ? "int8" : std::string(name_of(precision)),
+                   .rows = program.space.rows.evaluate(bindings),
+                   .columns = program.space.columns.evaluate(bindings),
+                   .macs = count_macs(program).evaluate(bindings)};
+  const auto note = [](std::vector<std::string>& names, const std::string& name) {
+    if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(name);
+  };
+  for (const Source& source : plan.node(plan.steps[step]).sources) {
+    note(info.sources, source.node);
+    note(info.modules, source.module);
+  }
+  return info;
+}
+
+Model Model::load(const std::filesystem::path& path) {
+  ModelFile file = read_model_file(path);
+  const std::unique_ptr<Backend> backend = local_backend();
+  Plan plan = with_context([&] { return quote(path.string()); },
+                           [&] { return lower(file.graph, *backend); });
+  return make_model(std::move(file), std::move(plan));
+}
+
+bool Model::is_compiled_file(const std::filesystem::path& path) { return is_model_file(path); }
+
+size_t Model::save(const std::filesystem::path& path) const {
+  return write_model_file(path, state_->file);
+}
+
+std::vector<TensorInfo> Model::inputs() const {
+  const Graph& graph = state_->file.graph;
+  std::vector<TensorInfo> infos;
+  for (const Node* node : graph.inputs())
+    infos.push_back(info_of(node->as<Input>()->name, graph.type(node->output)));
+  return infos;
+}
+
+std::vector<TensorInfo> Model::outputs() const {
+  const Graph& graph = state_->file.graph;
+  std::vector<TensorInfo> infos;
+  for (const GraphOutput& output : graph.outputs)
+    infos.push_back(info_of(output.name, graph.type(output.value)));
+  return infos;
+}
+
+const std::string& Model::target() const { return state_->file.target; }
+const std::string& Model::quant() const { return state_->file.quant; }
+const std::string& Model::machine() const { return state_->plan.machine; }
+const std::vector<std::string>& Model::notes() const { return state_->notes; }
+
+Record Model::sample_inputs(const Sizes& sizes) const {
+  const Graph& graph = state_->file.graph;
+  const std::vector<const Node*> nodes = graph.inputs();
+  Record record;
+  for (const Tensor& tensor :
+       quench::sample_inputs(graph, sample_sizes(graph, requested_sizes(graph, sizes)))) {
+    record.push_back({nodes[record.size()]->as<Input>()->name, tensor});
+  }
+  return record;
+}
+
+std::vector<StepInfo> Model::steps(const Record& inputs, int threads) const {
+  const Plan& plan = state_->plan;
+  const Bindings bindings = bind_symbols(plan.graph, data::inputs_from(inputs, plan.graph));
+  if (threads == 0) threads = available_threads();
+  std::vector<StepInfo> infos;
+  for (const Step& step : plan.steps) {
+    const int64_t rows = step.definition->program.space.rows.evaluate(bindings);
+    infos.push_back(
+        describe_step(plan, infos.size(), state_->choices.find(step, rows, threads), bindings));
+  }
+  return infos;
+}
+
+}  // namespace quench

@@ -1,0 +1,86 @@
+#include "api/report.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "api/model_state.h"
+#include "runtime/sample_inputs.h"
+
+namespace quench {
+namespace {
+
+// A share is still worth giving for a model that accepts none of the usual sizes.
+Bindings sizes_for_shares(const Graph& graph) {
+  Graph unchecked = graph;
+  unchecked.checks.clear();
+  return sample_sizes(unchecked);
+}
+
+}  // namespace
+
+void report_layers(const Graph& graph, std::span<const Layer> layers, CompileReport& report) {
+  const Bindings sizes = sizes_for_shares(graph);
+  double macs = 0;
+  double quantized_macs = 0;
+  for (const Layer& layer : layers) {
+    const auto own_macs = static_cast<double>(layer.macs.evaluate(sizes));
+    macs += own_macs;
+    if (layer.kind == Layer::Kind::kProduct) ++report.products;
+    if (layer.float_reason.empty()) {
+      ++(layer.kind == Layer::Kind::kTable ? report.quantized_tables : report.quantized_products);
+      quantized_macs += own_macs;
+    } else {
+      report.float_layers.push_back(
+          {label_of(layer.sources), layer.float_reason, layer.kind != Layer::Kind::kWeightless});
+    }
+  }
+  report.quantized_share = macs > 0 ? quantized_macs / macs : 0;
+}
+
+void report_tuning(const Plan& plan, const TuningResult& tuning, const Bindings& sizes,
+                   CompileReport& report) {
+  for (const TunedSteps& tuned : tuning.table) {
+    TuningTable table = {describe_step(plan, tuned.steps[0], tuned.winner, sizes),
+                         static_cast<int>(tuned.steps.size()),
+                         {}};
+    double best = INFINITY;
+    for (const CandidateTiming& timing : tuned.candidates)
+      best = std::min(best, timing.seconds.value_or(INFINITY));
+    for (const CandidateTiming& timing : tuned.candidates) {
+      CandidateTime& time = table.candidates.emplace_back(CandidateTime{timing.name});
+      if (!timing.seconds) continue;
+      time.microseconds = *timing.seconds * 1e6;
+      time.share_of_best = best / *timing.seconds;
+    }
+    table.candidates[tuned.winner].chosen = true;
+    report.tuning.push_back(std::move(table));
+  }
+}
+
+void report_slow_steps(const Plan& plan, CompileReport& report) {
+  const auto is_slow = [](const Step& step) { return step.candidates[0].name == "reference"; };
+  const auto first = std::ranges::find_if(plan.steps, is_slow);
+  if (first == plan.steps.end()) return;
+  report.warnings.push_back(fmt::format(
+      "{} of {} steps have no fast kernel for their types, such as {} in {}",
+      std::ranges::count_if(plan.steps, is_slow), plan.steps.size(),
+      label_of(plan.node(*first).sources), name_of(precision_of(first->definition->program))));
+}
+
+std::string to_string(const TuningTable& table) {
+  std::string text =
+      fmt::format("{} {} of {} x {}: {}\n", table.count, table.count == 1 ? "step" : "steps",
+                  table.step.rows, table.step.columns, table.step.ops);
+  for (const CandidateTime& candidate : table.candidates) {
+    text += fmt::format("  {} {:<40}", candidate.chosen ? '*' : ' ', candidate.name);
+    text += candidate.microseconds
+                ? fmt::format("{:>10.1f} us {:>5.0f}%\n", *candidate.microseconds,
+                              100 * candidate.share_of_best)
+                : "    not timed\n";
+  }
+  return text;
+}
+
+}  // namespace quench

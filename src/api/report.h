@@ -1,0 +1,18 @@
+// Fills in a CompileReport.
+#pragma once
+
+#include "quant/layers.h"
+#include "quench/compile.h"
+#include "tune/tuner.h"
+
+namespace quench {
+
+void report_layers(const Graph& graph, std::span<const Layer> layers, CompileReport& report);
+
+void report_tuning(const Plan& plan, const TuningResult& tuning, const Bindings& sizes,
+                   CompileReport& report);
+
+// Warns of steps that have no kernel but the reference evaluator.
+void report_slow_steps(const Plan& plan, CompileReport& report);
+
+}  // namespace quench
