@@ -84,6 +84,5 @@ if(QUENCH_BUILD_TESTS)
 endif()
 
 if(QUENCH_BUILD_BENCHMARKS)
-  # A main() in bench/ takes the place of the library's.
-  quench_add_development_program(quench_kernel_bench bench benchmark::benchmark_main)
+  quench_add_development_program(quench_kernel_bench bench benchmark::benchmark)
 endif()

@@ -51,11 +51,21 @@ onnx::ImportedModel read_source(const std::filesystem::path& path, const Compile
   return onnx::import_model(path, requests);
 }
 
+// For weighing layers against each other, which is worth doing even if the model refuses these
+// sizes.
+Bindings typical_sizes(const Graph& graph) {
+  Graph unchecked = graph;
+  unchecked.checks.clear();
+  return sample_sizes(unchecked);
+}
+
 void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
               const CompileOptions& options, CompileReport& report) {
   const Graph& graph = pipeline.graph();
-  const std::vector<Layer> layers = find_layers(graph, options.keep_float);
-  report_layers(graph, layers, report);
+  std::vector<Layer> layers = find_layers(graph, options.keep_float);
+  const Bindings sizes = typical_sizes(graph);
+  if (target.chain_bounded) bound_for_chains(graph, sizes, layers);
+  report_layers(layers, sizes, report);
   Smoothing smoothing;
   if (options.calib) {
     const Calibration calibration = with_context(
@@ -65,14 +75,13 @@ void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
                            {options.threads, begin_stage(options, "calibrating")});
         });
     begin_stage(options, "smoothing");
-    smoothing = smooth_layers(graph, layers, calibration, target.chain_bounded, options.threads);
+    smoothing = smooth_layers(graph, layers, calibration, options.threads);
     report.calibration_samples = calibration.samples;
     report.smoothed_products = static_cast<int>(smoothing.size());
   }
   begin_stage(options, "quantizing");
-  pipeline.run("quantize", [&](const Graph& frozen) {
-    return quantize_int8(frozen, layers, smoothing, target.chain_bounded);
-  });
+  pipeline.run("quantize",
+               [&](const Graph& frozen) { return quantize_int8(frozen, layers, smoothing); });
 }
 
 Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& options,

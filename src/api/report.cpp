@@ -6,22 +6,10 @@
 #include <cmath>
 
 #include "api/model_state.h"
-#include "runtime/sample_inputs.h"
 
 namespace quench {
-namespace {
 
-// A share is still worth giving for a model that accepts none of the usual sizes.
-Bindings sizes_for_shares(const Graph& graph) {
-  Graph unchecked = graph;
-  unchecked.checks.clear();
-  return sample_sizes(unchecked);
-}
-
-}  // namespace
-
-void report_layers(const Graph& graph, std::span<const Layer> layers, CompileReport& report) {
-  const Bindings sizes = sizes_for_shares(graph);
+void report_layers(std::span<const Layer> layers, const Bindings& sizes, CompileReport& report) {
   double macs = 0;
   double quantized_macs = 0;
   for (const Layer& layer : layers) {

@@ -7,7 +7,7 @@
 
 namespace quench {
 
-void report_layers(const Graph& graph, std::span<const Layer> layers, CompileReport& report);
+void report_layers(std::span<const Layer> layers, const Bindings& sizes, CompileReport& report);
 
 void report_tuning(const Plan& plan, const TuningResult& tuning, const Bindings& sizes,
                    CompileReport& report);

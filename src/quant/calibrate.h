@@ -11,7 +11,7 @@ namespace quench {
 
 struct Calibration {
   int64_t samples = 0;
-  std::map<ValueId, ChannelStatistics> statistics;
+  std::map<ValueId, SplitStatistics> statistics;
 };
 
 struct CalibrationOptions {

@@ -28,20 +28,19 @@ Value zero_points(Value scales, DType dtype, double value) {
 
 class Quantizer {
  public:
-  explicit Quantizer(bool chain_bounded) : chain_bounded_(chain_bounded) {}
-
-  Value product(Value x, Value weights, std::span<const float> factors) {
+  Value product(Value x, Value weights, bool chain_bounded, std::span<const float> factors) {
     Builder& b = x.builder();
     if (!factors.empty()) {
       std::vector<double> inverses;
       for (const float factor : factors) inverses.push_back(1 / factor);
       x = x * b.constant(tensor_of(DType::kF32, {std::ssize(inverses)}, inverses));
     }
-    const Value scales = b.add(RowScale{chain_bounded_}, {x});
+    const Value scales = b.add(RowScale{chain_bounded}, {x});
     const Value offsets = zero_points(scales, DType::kU8, 128);
     const Value bytes = b.add(Quantize{blocks_by_rows(x)}, {x, scales, offsets});
-    return b.add(MatMul{}, {b.add(Dequantize{blocks_by_rows(x)}, {bytes, scales, offsets}),
-                            rounded_weights(weights, factors)});
+    const Value rounded = rounded_weights(weights, chain_bounded, factors);
+    return b.add(MatMul{},
+                 {b.add(Dequantize{blocks_by_rows(x)}, {bytes, scales, offsets}), rounded});
   }
 
   // Only the rows that are looked up get dequantized.
@@ -61,20 +60,19 @@ class Quantizer {
   }
 
  private:
-  Value rounded_weights(Value weights, std::span<const float> factors) {
-    Value& known = weights_[{weights.id(), factors.data()}];
+  Value rounded_weights(Value weights, bool chain_bounded, std::span<const float> factors) {
+    Value& known = weights_[{weights.id(), chain_bounded, factors.data()}];
     if (known) return known;
     Builder& b = weights.builder();
     const QuantizedColumns rounded =
-        quantize_columns(*plain_constant(weights), {chain_bounded_, chain_bounded_}, factors);
+        quantize_columns(*plain_constant(weights), {chain_bounded, chain_bounded}, factors);
     const Value scales = b.constant(rounded.scales);
     return known = b.add(Dequantize{{0, 1}},
                          {b.constant(rounded.values), scales, zero_points(scales, DType::kI8, 0)});
   }
 
-  bool chain_bounded_;
   // Layers that share weights share their rounding too, unless they are smoothed.
-  std::map<std::pair<ValueId, const float*>, Value> weights_;
+  std::map<std::tuple<ValueId, bool, const float*>, Value> weights_;
   std::map<ValueId, std::pair<Value, Value>> tables_;
 };
 
@@ -89,42 +87,41 @@ std::vector<ValueId> quantized_activations(const Graph& graph, std::span<const L
 }
 
 Smoothing smooth_layers(const Graph& graph, std::span<const Layer> layers,
-                        const Calibration& calibration, bool chain_bounded, int threads) {
-  std::vector<std::vector<float>> factors(layers.size());
+                        const Calibration& calibration, int threads) {
+  Smoothing smoothing;
+  for (const Layer& layer : layers) smoothing[layer.result] = {};
   std::vector<std::exception_ptr> errors(layers.size());
   ThreadPool(threads).parallel_for(std::ssize(layers), [&](int64_t index, int /*thread*/) {
-    if (!is_quantized_product(layers[index])) return;
-    const Node& node = graph.producer(layers[index].result);
+    const Layer& layer = layers[index];
+    if (!is_quantized_product(layer)) return;
+    const Node& node = graph.producer(layer.result);
     try {
-      factors[index] =
+      smoothing.at(layer.result) =
           choose_smoothing(calibration.statistics.at(node.inputs[0]),
-                           graph.producer(node.inputs[1]).as<Const>()->stored, chain_bounded);
+                           graph.producer(node.inputs[1]).as<Const>()->stored, layer.chain_bounded);
     } catch (...) {
       errors[index] = std::current_exception();
     }
   });
-  Smoothing smoothing;
-  for (size_t i = 0; i < layers.size(); ++i) {
-    if (errors[i]) std::rethrow_exception(errors[i]);
-    if (!factors[i].empty()) smoothing[layers[i].result] = std::move(factors[i]);
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
   }
+  std::erase_if(smoothing, [](const auto& entry) { return entry.second.empty(); });
   return smoothing;
 }
 
-Graph quantize_int8(const Graph& graph, std::span<const Layer> layers, const Smoothing& smoothing,
-                    bool chain_bounded) {
-  std::set<ValueId> chosen;
+Graph quantize_int8(const Graph& graph, std::span<const Layer> layers, const Smoothing& smoothing) {
+  std::map<ValueId, const Layer*> chosen;
   for (const Layer& layer : layers) {
-    if (layer.float_reason.empty()) chosen.insert(layer.result);
+    if (layer.float_reason.empty()) chosen[layer.result] = &layer;
   }
-  Quantizer quantizer(chain_bounded);
+  Quantizer quantizer;
+  const std::vector<float> none;
   return rebuild(graph, [&](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
     if (!chosen.contains(node.output)) return Value();
     if (node.as<Gather>() != nullptr) return quantizer.lookup(operands[0], operands[1]);
-    const auto factors = smoothing.find(node.output);
-    return quantizer.product(
-        operands[0], operands[1],
-        factors != smoothing.end() ? factors->second : std::span<const float>());
+    return quantizer.product(operands[0], operands[1], chosen.at(node.output)->chain_bounded,
+                             smoothing.contains(node.output) ? smoothing.at(node.output) : none);
   });
 }
 

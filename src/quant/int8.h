@@ -12,10 +12,9 @@ std::vector<ValueId> quantized_activations(const Graph& graph, std::span<const L
 // SmoothQuant's factors by Layer::result, for the products that gain by it.
 using Smoothing = std::map<ValueId, std::vector<float>>;
 Smoothing smooth_layers(const Graph& graph, std::span<const Layer> layers,
-                        const Calibration& calibration, bool chain_bounded, int threads);
+                        const Calibration& calibration, int threads);
 
 // Inserts Quantize and Dequantize around each layer that has no reason to stay float.
-Graph quantize_int8(const Graph& graph, std::span<const Layer> layers, const Smoothing& smoothing,
-                    bool chain_bounded);
+Graph quantize_int8(const Graph& graph, std::span<const Layer> layers, const Smoothing& smoothing);
 
 }  // namespace quench

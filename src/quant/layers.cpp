@@ -16,6 +16,8 @@ namespace {
 constexpr int64_t kDeepest = INT32_MAX / (127 * 127);
 // A smaller table is not an embedding, or not worth its scales.
 constexpr int64_t kSmallestTableSide = 16;
+// The largest share of all multiply-adds that one product may run at the unbounded kernel's speed.
+constexpr double kLargestUnboundedShare = 0.03;
 
 std::string why_weights_stay(const Const& weights) {
   if (weights.stored.dtype() != DType::kF32)
@@ -93,6 +95,25 @@ std::vector<Layer> find_layers(const Graph& graph, std::span<const std::string> 
     }
   }
   return layers;
+}
+
+void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers) {
+  std::vector<bool> is_past_a_layer(graph.values.size());
+  double macs = 0;
+  for (const Layer& layer : layers) {
+    is_past_a_layer[layer.result] = true;
+    macs += static_cast<double>(layer.macs.evaluate(sizes));
+  }
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (is_past_a_layer[input]) is_past_a_layer[node.output] = true;
+    }
+  }
+  for (Layer& layer : layers) {
+    layer.chain_bounded =
+        is_past_a_layer[graph.producer(layer.result).inputs[0]] ||
+        static_cast<double>(layer.macs.evaluate(sizes)) > macs * kLargestUnboundedShare;
+  }
 }
 
 }  // namespace quench

@@ -20,9 +20,15 @@ struct Layer {
   Dim macs = 0;
   // Empty for one that is to be quantized.
   std::string float_reason;
+  // Whether both operands keep the bounds of chain_bounds.h.
+  bool chain_bounded = false;
 };
 
 // `keep_float` has shell patterns for names of nodes and modules. Each must match a layer.
 std::vector<Layer> find_layers(const Graph& graph, std::span<const std::string> keep_float);
+
+// Bounds every product but small ones that read the model's input. Pixels and other raw signals are
+// smooth, so the norm bound would leave them six bits: that alone costs ViT 6 dB.
+void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers);
 
 }  // namespace quench

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/arrays.h"
 #include "base/checked.h"
@@ -10,9 +11,9 @@
 namespace quench {
 namespace {
 
-constexpr int64_t kSampleColumns = 128;
-// Smoothing must cut the error by more than the sample's noise, since it may cost a multiply.
-constexpr double kLeastGain = 0.97;
+constexpr int64_t kSampleColumns = 256;
+// Smoothing must cut the error by more than the sample's noise.
+constexpr double kLeastGain = 0.9;
 // A channel that was silent on the calibration data may not be so later: none counts as smaller
 // than this share of the median channel.
 constexpr float kSmallestChannel = 0.25f;
@@ -30,12 +31,13 @@ ChannelEnergies rounding_energies(const Tensor& matrix, const ColumnBounds& boun
   const std::span<const float> scales = rounded.scales.elements<float>();
   ChannelEnergies energies;
   for (size_t k = 0; k < gains.size(); ++k) {
+    const float* values = matrix.elements<float>().data() + k * scales.size();
+    const int8_t* bytes = rounded.values.elements<int8_t>().data() + k * scales.size();
     double signal = 0;
     double error = 0;
-    for (size_t j = 0, i = k * scales.size(); j < scales.size(); ++j, ++i) {
-      const double value = matrix.elements<float>()[i] * gains[k];
-      const double difference =
-          value - static_cast<float>(rounded.values.elements<int8_t>()[i]) * scales[j];
+    for (size_t j = 0; j < scales.size(); ++j) {
+      const double value = values[j] * gains[k];
+      const double difference = value - static_cast<float>(bytes[j]) * scales[j];
       signal += value * value;
       error += difference * difference;
     }
@@ -58,67 +60,99 @@ double product_error(const Tensor& x_by_channel, const Tensor& weights,
   return total;
 }
 
+float norm_of(std::span<const float> values) {
+  const double squares = std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
+                                               [](double x) { return x * x; });
+  return static_cast<float>(
+      std::min<double>(std::sqrt(squares), std::numeric_limits<float>::max()));
+}
+
+// Of those that are not zero.
+float median_of(std::vector<float> sizes) {
+  std::erase(sizes, 0.0f);
+  std::ranges::sort(sizes);
+  return sizes.empty() ? 1 : sizes[sizes.size() / 2];
+}
+
 // Each over the median, within bounds that keep the factors far from overflow.
 std::vector<float> relative(std::vector<float> sizes) {
-  std::vector<float> sorted = sizes;
-  std::erase(sorted, 0.0f);
-  std::ranges::sort(sorted);
-  const float median = sorted.empty() ? 1 : sorted[sorted.size() / 2];
+  const float median = median_of(sizes);
   for (float& size : sizes) size = std::clamp(size / median, kSmallestChannel, 1e6f);
   return sizes;
 }
 
-struct ChannelSizes {
-  std::vector<float> x;
-  std::vector<float> w;
-};
-
-std::array<ChannelSizes, 2> channel_sizes(const ChannelStatistics& activations,
-                                          const Tensor& weights) {
-  const int64_t columns = weights.shape()[1];
-  std::vector<float> largest;
+// [channels, rows]. Rows above the median norm are scaled down to it, or a few would decide alone.
+Tensor sample_by_channel(const ChannelStatistics& statistics) {
   std::vector<float> norms;
-  for (int64_t k = 0; k < weights.shape()[0]; ++k) {
-    float size = 0;
-    double squares = 0;
-    for (const float value : weights.elements<float>().subspan(k * columns, columns)) {
-      size = std::max(size, std::abs(value));
-      squares += double{value} * value;
-    }
-    largest.push_back(size);
-    norms.push_back(static_cast<float>(std::sqrt(squares / static_cast<double>(columns))));
+  for (const auto& [hash, row] : statistics.sample()) {
+    norms.push_back(norm_of(row));
   }
-  return {{{relative(activations.largest()), relative(largest)},
-           {relative(activations.root_mean_squares()), relative(norms)}}};
+  const float median = median_of(norms);
+  Tensor rows(DType::kF32, {std::ssize(norms), std::ssize(statistics.largest())});
+  float* out = rows.mutable_elements<float>().data();
+  auto norm = norms.begin();
+  for (const auto& [hash, row] : statistics.sample()) {
+    const float divisor = std::max(*norm++, median);
+    for (const float value : row) *out++ = value / divisor;
+  }
+  return transposed(rows, {{1, 0}});
+}
+
+std::vector<float> row_norms(const Tensor& weights) {
+  const int64_t columns = weights.shape()[1];
+  std::vector<float> norms;
+  for (int64_t first = 0; first < weights.size(); first += columns) {
+    norms.push_back(norm_of(weights.elements<float>().subspan(first, columns)));
+  }
+  return norms;
+}
+
+// (x / w) ^ strength, which at 0.5 makes the two sides alike and towards 0 leaves them as they are.
+std::vector<float> factors_for(const std::vector<float>& x_sizes,
+                               std::span<const float> weight_sizes, float strength) {
+  std::vector<float> factors = relative(x_sizes);
+  for (size_t k = 0; k < factors.size(); ++k) {
+    factors[k] = std::pow(factors[k] / weight_sizes[k], strength);
+  }
+  return factors;
 }
 
 }  // namespace
 
-std::vector<float> choose_smoothing(const ChannelStatistics& activations, const Tensor& weights,
+std::vector<float> choose_smoothing(const SplitStatistics& activations, const Tensor& weights,
                                     bool chain_bounded) {
-  if (activations.empty()) return {};
+  // A single sample has to be measured on itself.
+  const ChannelStatistics& first = activations[activations[0].empty() ? 1 : 0];
+  const ChannelStatistics& second = activations[activations[1].empty() ? 0 : 1];
+  if (first.empty()) return {};
   const int64_t depth = weights.shape()[0];
   const int64_t columns = weights.shape()[1];
   const int64_t step = ceil_div(columns, kSampleColumns);
   const Tensor some_weights =
       strided_copy(weights, {depth, ceil_div(columns, step)}, {{columns, step}});
-  const Tensor x_by_channel = transposed(activations.sample(), {{1, 0}});
+  const std::vector<float> weight_sizes = relative(row_norms(weights));
+  const Tensor first_rows = sample_by_channel(first);
+  const Tensor second_rows = sample_by_channel(second);
+  const auto error_with = [&](std::span<const float> from_first,
+                              std::span<const float> from_second) {
+    return product_error(second_rows, some_weights, from_first, chain_bounded) +
+           product_error(first_rows, some_weights, from_second, chain_bounded);
+  };
 
-  std::vector<float> factors(depth, 1);
-  std::vector<float> best;
-  double least_error =
-      kLeastGain * product_error(x_by_channel, some_weights, factors, chain_bounded);
-  for (const ChannelSizes& sizes : channel_sizes(activations, weights)) {
-    for (const float strength : {0.35f, 0.5f, 0.65f, 0.8f}) {
-      for (int64_t k = 0; k < depth; ++k)
-        factors[k] = std::pow(sizes.x[k], strength) / std::pow(sizes.w[k], 1 - strength);
-      const double error = product_error(x_by_channel, some_weights, factors, chain_bounded);
-      if (!(error < least_error)) continue;
-      least_error = error;
-      best = factors;
-    }
+  const std::vector<float> ones(depth, 1);
+  double least_error = kLeastGain * error_with(ones, ones);
+  std::optional<float> best;
+  for (const float strength : {0.2f, 0.35f, 0.5f, 0.65f, 0.8f}) {
+    const double error = error_with(factors_for(first.largest(), weight_sizes, strength),
+                                    factors_for(second.largest(), weight_sizes, strength));
+    if (!(error < least_error)) continue;
+    least_error = error;
+    best = strength;
   }
-  return best;
+  if (!best) return {};
+  std::vector<float> largest(depth);
+  std::ranges::transform(first.largest(), second.largest(), largest.begin(), std::ranges::max);
+  return factors_for(largest, weight_sizes, *best);
 }
 
 }  // namespace quench

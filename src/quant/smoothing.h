@@ -5,10 +5,10 @@
 
 namespace quench {
 
-// The factors s for the f32 `weights` [K, N]. Several strengths, from the channels' largest values
-// and from their energies, compete on the calibration rows with no smoothing at all, which gives
-// none.
-std::vector<float> choose_smoothing(const ChannelStatistics& activations, const Tensor& weights,
+// The factors s for the f32 `weights` [K, N], or none. Several strengths compete with no smoothing
+// at all, each measured on samples that its factors were not taken from: which channels are large
+// often depends on the sample, and factors fitted to a few would harm the rest.
+std::vector<float> choose_smoothing(const SplitStatistics& activations, const Tensor& weights,
                                     bool chain_bounded);
 
 }  // namespace quench

@@ -1,0 +1,191 @@
+// Each product of the benchmark models, and every microkernel, against this CPU's ceiling.
+//
+// A ceiling is the fastest microkernel's rate on one tile in the first-level cache, on one thread.
+// Products run as in a model: with their epilogue, and with weights that are in no cache.
+#include <benchmark/benchmark.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/stopwatch.h"
+#include "cpu/microkernel.h"
+#include "ir/compose.h"
+#include "lower/lower.h"
+#include "lower/target.h"
+#include "plan/execution.h"
+#include "quant/int8.h"
+
+namespace quench {
+namespace {
+
+using cpu::Arithmetic;
+using cpu::Microkernel;
+
+// More than the last-level cache of most CPUs gives one core.
+constexpr int64_t kColdBytes = 96 << 20;
+
+// The median of short bursts.
+double tile_gmacs(const Microkernel& kernel) {
+  constexpr int kBursts = 41;
+  constexpr int kCalls = 500;
+  // 16 KB of weights. Rows are an odd number of lines apart, so that they do not share cache sets.
+  const int64_t steps = 256 / kernel.panels;
+  const int64_t depth = kernel.arithmetic == Arithmetic::kFloat ? steps : 4 * steps;
+  const int64_t a_stride = 4 * steps + cpu::kLineBytes;
+  const Tensor a(DType::kU8, {kernel.rows, a_stride});
+  const Tensor b(DType::kU8, {kernel.panels, steps, cpu::kLineBytes});
+  const Tensor starts(DType::kI16, {steps, 2});
+  Tensor c(DType::kU8, {kernel.rows, kernel.panels, cpu::kLineBytes});
+  const cpu::TileArgs args = {a.data(),
+                              a_stride,
+                              b.data(),
+                              steps * cpu::kLineBytes,
+                              depth,
+                              c.mutable_data(),
+                              kernel.panels * cpu::kLineBytes,
+                              true,
+                              starts.elements<int16_t>().data()};
+  const cpu::TileFunction tile = kernel.tile(kernel.rows, kernel.panels);
+  std::vector<double> seconds;
+  for (int burst = 0; burst < kBursts; ++burst) {
+    const Stopwatch stopwatch;
+    for (int call = 0; call < kCalls; ++call) tile(args);
+    seconds.push_back(stopwatch.seconds());
+  }
+  std::ranges::sort(seconds);
+  return static_cast<double>(depth * kCalls * kernel.rows * kernel.panels * cpu::kPanelColumns) /
+         seconds[kBursts / 2] / 1e9;
+}
+
+std::vector<Microkernel> kernels_for(bool is_int8) {
+  const cpu::Isa isa = cpu::best_isa();
+  std::vector<Microkernel> kernels =
+      cpu::microkernels(isa, is_int8 ? Arithmetic::kBytes : Arithmetic::kFloat);
+  if (is_int8)
+    std::ranges::copy(cpu::microkernels(isa, Arithmetic::kChainedBytes),
+                      std::back_inserter(kernels));
+  return kernels;
+}
+
+double ceiling_gmacs(bool is_int8) {
+  double best = 0;
+  for (const Microkernel& kernel : kernels_for(is_int8)) best = std::max(best, tile_gmacs(kernel));
+  return best;
+}
+
+Tensor random_floats(const Extents& shape) {
+  Tensor tensor(DType::kF32, shape);
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  std::ranges::generate(tensor.mutable_elements<float>(), [&] { return normal(random); });
+  return tensor;
+}
+
+struct ProductShape {
+  const char* name;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  bool has_gelu = false;
+};
+
+// Enough products, each with weights of its own, that none finds them in a cache. Each reads the
+// same activations and writes the same buffer, since only a corner of its result is kept.
+Plan plan_of_products(const ProductShape& shape, bool is_int8) {
+  Builder b;
+  const Value x = b.add(Input{"x", DType::kF32, {shape.rows, shape.depth}});
+  const Tensor weights = random_floats({shape.depth, shape.columns});
+  const Value bias = b.constant(random_floats({shape.columns}));
+  for (int64_t bytes = 0; bytes < kColdBytes; bytes += weights.size() * (is_int8 ? 1 : 4)) {
+    Value y = matmul(x, b.constant(weights.clone())) + bias;
+    if (shape.has_gelu) y = b.add(Gelu{}, {y});
+    b.output(std::to_string(bytes), map(ScalarOp::kCopy, slice(y, {0, 0, 1})));
+  }
+  Graph graph = b.finish();
+  if (is_int8) {
+    std::vector<Layer> layers = find_layers(graph, {});
+    for (Layer& layer : layers) layer.chain_bounded = target_named("cpu").chain_bounded;
+    graph = quantize_int8(graph, layers, {});
+  }
+  return lower(std::move(graph), *local_backend());
+}
+
+void time_product(benchmark::State& state, const ProductShape& shape, bool is_int8) {
+  const Plan plan = plan_of_products(shape, is_int8);
+  const std::vector<Tensor> inputs = {random_floats({shape.rows, shape.depth})};
+  Workspace workspace(1);
+  Execution execution(plan, {}, {}, workspace);
+  execution.run(inputs);
+  std::vector<std::pair<size_t, std::unique_ptr<BoundKernel>>> products;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    if (plan.steps[step].definition->program.anchor)
+      products.emplace_back(step, execution.bind_candidate(step, 0));
+  }
+  const Stopwatch stopwatch;
+  size_t next = 0;
+  for ([[maybe_unused]] const auto iteration : state) {
+    const auto& [step, kernel] = products[next++ % products.size()];
+    execution.run_step(step, *kernel);
+  }
+  const double rate =
+      static_cast<double>(state.iterations() * shape.rows * shape.depth * shape.columns) /
+      stopwatch.seconds() / 1e9;
+  state.counters["GMAC/s"] = rate;
+  state.counters["%ceiling"] = 100 * rate / ceiling_gmacs(is_int8);
+  state.SetLabel(plan.steps[products[0].first].candidates[0].name);
+}
+
+template <class Measure>
+void register_rate(const std::string& name, Measure measure) {
+  benchmark::RegisterBenchmark(name.c_str(),
+                               [measure](benchmark::State& state) {
+                                 for ([[maybe_unused]] const auto iteration : state)
+                                   state.counters["GMAC/s"] = measure();
+                               })
+      ->Iterations(1)
+      ->Unit(benchmark::kMillisecond);
+}
+
+void register_all() {
+  constexpr ProductShape kShapes[] = {
+      {"vit_qkv", 197, 768, 2304},
+      {"vit_output", 197, 768, 768},
+      {"vit_up", 197, 768, 3072, true},
+      {"vit_down", 197, 3072, 768},
+      {"distilbert_qkv", 64, 768, 2304},
+      {"distilbert_output", 64, 768, 768},
+      {"distilbert_up", 64, 768, 3072, true},
+      {"distilbert_down", 64, 3072, 768},
+      {"minilm_qkv", 64, 384, 1152},
+      {"minilm_output", 64, 384, 384},
+      {"minilm_up", 64, 384, 1536, true},
+      {"minilm_down", 64, 1536, 384},
+  };
+  for (const bool is_int8 : {false, true}) {
+    const char* precision = is_int8 ? "int8" : "f32";
+    register_rate(fmt::format("ceiling/{}", precision), [=] { return ceiling_gmacs(is_int8); });
+    for (const Microkernel& kernel : kernels_for(is_int8)) {
+      register_rate(fmt::format("microkernel/{}", kernel.name), [=] { return tile_gmacs(kernel); });
+    }
+    for (const ProductShape& shape : kShapes) {
+      const std::string name = fmt::format("product/{}/{}/{}x{}x{}", precision, shape.name,
+                                           shape.rows, shape.depth, shape.columns);
+      const int64_t iterations =
+          std::max<int64_t>(30'000'000'000 / (shape.rows * shape.depth * shape.columns), 1);
+      benchmark::RegisterBenchmark(name.c_str(), time_product, shape, is_int8)
+          ->Iterations(iterations)
+          ->Unit(benchmark::kMicrosecond);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quench
+
+int main(int count, char** words) {
+  benchmark::Initialize(&count, words);
+  if (benchmark::ReportUnrecognizedArguments(count, words)) return 2;
+  quench::register_all();
+  benchmark::RunSpecifiedBenchmarks();
+}
