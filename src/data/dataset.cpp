@@ -63,7 +63,9 @@ Record read_column(const Column& column, int64_t index) {
   if (found == record.end()) {
     fail(ErrorCode::kInvalidInput, "{} has no array named {}; it has {}", quote(path.string()),
          quote(*column.name),
-         join(record, ", ", [](const NamedTensor& array) { return quote(array.name); }));
+         record.empty() ? "none" : join(record, ", ", [](const NamedTensor& array) {
+           return quote(array.name);
+         }));
   }
   return {*found};
 }

@@ -35,6 +35,7 @@ std::vector<int64_t> labels_in_array(const Tensor& array) {
 }
 
 std::vector<int64_t> labels_in_archive(const Record& arrays) {
+  if (arrays.empty()) fail(ErrorCode::kInvalidInput, "it holds no arrays");
   if (arrays.size() != 1) {
     fail(ErrorCode::kInvalidInput, "it holds the arrays {}; save the labels in a file of their own",
          join(arrays, ", ", [](const NamedTensor& array) { return quote(array.name); }));

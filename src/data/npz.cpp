@@ -47,7 +47,6 @@ Record parse_npz(const SharedBytes& file) {
     record.push_back({name, with_context([&] { return "array " + quote(name); },
                                          [&] { return parse_npy(archive.read(index)); })});
   }
-  if (record.empty()) fail(ErrorCode::kInvalidModel, "the archive holds no arrays");
   if (record.size() == 1 && record[0].name == "arr_0") record[0].name.clear();
   return record;
 }

@@ -1,6 +1,7 @@
 #include "data/record_file.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <tuple>
 
@@ -17,12 +18,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Empty for an ONNX tensor: that format has no signature, so only its extension tells.
-Record parse_numpy_file(const SharedBytes& file, std::string_view extension) {
-  if (is_npy(file.text())) return {{"", parse_npy(file)}};
+// None for an ONNX tensor: that format has no signature, so only its extension tells.
+std::optional<Record> parse_numpy_file(const SharedBytes& file, std::string_view extension) {
+  if (is_npy(file.text())) return Record{{"", parse_npy(file)}};
   if (is_zip(file.text())) return parse_npz(file);
   refuse_common_mistakes(file.text());
-  if (extension == ".pb") return {};
+  if (extension == ".pb") return std::nullopt;
   if (extension == ".onnx" || extension == ".qnch") {
     fail(ErrorCode::kInvalidModel, "it is a model, where data was expected");
   }
@@ -54,10 +55,10 @@ std::tuple<unsigned char, size_t, std::string_view> take_sort_key(std::string_vi
 
 Record read_record_file(const fs::path& path) {
   const SharedBytes file = map_file(path);
-  Record record = with_context([&] { return "cannot read " + quote(path.string()); },
-                               [&] { return parse_numpy_file(file, extension_of(path)); });
-  if (record.empty()) record.push_back(onnx::read_tensor_file(path));
-  return record;
+  const std::optional<Record> record =
+      with_context([&] { return "cannot read " + quote(path.string()); },
+                   [&] { return parse_numpy_file(file, extension_of(path)); });
+  return record ? *record : Record{onnx::read_tensor_file(path)};
 }
 
 std::vector<fs::path> list_record_files(const fs::path& folder) {
