@@ -1,0 +1,333 @@
+// Each rewrite applies where it should, leaves look-alikes alone, and keeps the result.
+#include <gmock/gmock.h>
+
+#include <numbers>
+
+#include "ir/rebuild.h"
+#include "passes/absorb_quantization.h"
+#include "passes/affine_rules.h"
+#include "passes/expose_products.h"
+#include "passes/merge_products.h"
+#include "passes/narrow_rows.h"
+#include "passes/recognize.h"
+#include "passes/view_rules.h"
+#include "passes/widen_halves.h"
+#include "support/running.h"
+
+namespace quench {
+namespace {
+
+using enum ScalarOp;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Dim tokens() { return Dim::symbol("tokens"); }
+
+Graph checked(const Graph& before, Graph after) {
+  const std::vector<Tensor> inputs = random_inputs(before, {{"tokens", 5}});
+  EXPECT_TRUE(are_close(evaluate(after, inputs), evaluate(before, inputs)));
+  return after;
+}
+
+Graph after(Graph (*pass)(const Graph&), std::initializer_list<Value> outputs) {
+  const Graph graph = graph_of(outputs);
+  return checked(graph, pass(graph));
+}
+
+// What the rule says about the graph.
+RewriteLog verdicts(Rewrite (*rule)(const Match&), std::initializer_list<Value> outputs) {
+  const Graph graph = graph_of(outputs);
+  RewriteLog log;
+  checked(graph, apply_rules(graph, {{Rule{"rule", rule}}}, &log));
+  return log;
+}
+
+auto applies() { return ElementsAre(HasSubstr("applied")); }
+auto declines(const char* reason) { return ElementsAre(HasSubstr(reason)); }
+
+// The shapes of the products' results, in order.
+std::vector<std::string> product_shapes(const Graph& graph) {
+  std::vector<std::string> shapes;
+  for (const Node& node : graph.nodes) {
+    if (is_any<MatMul, Attention>(node.op))
+      shapes.push_back(to_string(graph.type(node.output).shape));
+  }
+  return shapes;
+}
+
+TEST(RecognizeLayerNorm, TakesEachSpellingOfTheDivision) {
+  for (const int spelling : {0, 1, 2}) {
+    Builder b;
+    const Value x = input(b, {tokens(), 6});
+    const Value centred = x - row_mean(x);
+    const Value variance = row_mean(map(kPower, centred, filled(x, 2))) + 0.25;
+    const Value forms[] = {centred / map(kSqrt, variance),
+                           centred * map(kPower, variance, filled(variance, -0.5)),
+                           filled(variance, 1) / map(kSqrt, variance) * centred};
+    EXPECT_THAT(verdicts(recognize_layer_norm, {forms[spelling]}), applies());
+  }
+}
+
+TEST(RecognizeLayerNorm, LeavesOtherMeansAndDeviationsAlone) {
+  for (const int form : {0, 1, 2, 3}) {
+    Builder b;
+    const Value x = input(b, {6, 6});
+    const Value centred = x - (form == 0 ? along_axes(x, {0}, Reduce{kAdd}) / 6 : row_mean(x));
+    const Value squares = form == 1 ? x * x : centred * centred;
+    const Value root = map(kSqrt, row_reduce(kAdd, squares) / (form == 2 ? 5 : 6) + 0.25);
+    EXPECT_THAT(
+        verdicts(recognize_layer_norm, {centred / (form == 3 ? swap_last_axes(root) : root)}),
+        testing::Each(HasSubstr("declined")));
+  }
+}
+
+TEST(RecognizeGelu, TakesAnyOrderOfFactorsButNoOtherCurve) {
+  for (int form = 0; form < 7; ++form) {
+    SCOPED_TRACE(form);
+    Builder b;
+    const Value x = input(b, {tokens(), 6});
+    const Value gate = map(kErf, x / std::numbers::sqrt2) + 1;
+    const Value cubic = (x + map(kPower, x, filled(x, 3)) * 0.044715) * 0.7978845608;
+    const Value forms[] = {x * gate * 0.5,
+                           gate * 0.5 * x,
+                           x / 2 * (map(kTanh, cubic) + 1),
+                           x * gate * 0.501,
+                           x * (map(kErf, x / 1.4) + 1) * 0.5,
+                           input(b, x.shape()) * gate * 0.5,
+                           x / 2 * (map(kTanh, x * 0.7978845608) + 1)};
+    EXPECT_EQ(verdicts(recognize_gelu, {forms[form]}).size(), form < 3 ? 1 : 0);
+  }
+}
+
+struct Heads {
+  Builder b;
+  Value q = input(b, {2, 3, tokens(), 4});
+  Value k = swap_last_axes(input(b, q.shape()));
+  Value v = input(b, q.shape());
+  Value mask = input(b, {2, 1, 1, tokens()});
+  Value hidden = map(kLess, mask, filled(mask, 0));
+  Value scores = matmul(q, k);
+};
+
+TEST(RecognizeAttention, TakesScalesAndMasksInAnyOrder) {
+  for (int form = 0; form < 7; ++form) {
+    SCOPED_TRACE(form);
+    Heads h;
+    const Value fill = filled(h.scores, -3);
+    const Value forms[] = {h.scores,
+                           h.scores / 2 + h.mask,
+                           (h.mask + h.scores) * 0.3,
+                           matmul(h.q * 0.7, h.k * 0.7) + h.mask + h.mask * h.mask,
+                           select(h.hidden, fill, h.scores * 0.5),
+                           select(h.hidden, h.scores, fill) * -0.5,
+                           matmul(h.q, h.k / 3)};
+    Value shares = applied(Softmax{}, forms[form]);
+    if (form % 2 == 1) shares = select(map(kIsNan, shares), filled(shares, 0), shares);
+    EXPECT_THAT(verdicts(recognize_attention, {matmul(shares, h.v)}), applies());
+  }
+}
+
+TEST(RecognizeAttention, TakesHeadsThatAreJoinedWithTheBatch) {
+  Heads h;
+  const auto joined = [](Value x) { return reshape(x, {6, x.dim(-2), x.dim(-1)}); };
+  const Value scores = reshape(matmul(joined(h.q), joined(h.k)), h.scores.shape()) + h.mask;
+  EXPECT_THAT(
+      verdicts(recognize_attention, {matmul(applied(Softmax{}, joined(scores)), joined(h.v))}),
+      applies());
+}
+
+TEST(RecognizeAttention, LeavesASoftmaxOverQueriesAlone) {
+  Heads h;
+  EXPECT_THAT(verdicts(recognize_attention, {matmul(along_axes(h.scores, {2}, Softmax{}), h.v)}),
+              declines("does not run over the keys"));
+}
+
+TEST(RecognizeAttention, LeavesCappedScoresAlone) {
+  Heads h;
+  EXPECT_THAT(
+      verdicts(recognize_attention, {matmul(applied(Softmax{}, map(kTanh, h.scores)), h.v)}),
+      declines("not a scaled and masked product"));
+}
+
+TEST(RecognizeAttention, LeavesWeightsThatAreAnOutputAlone) {
+  Heads h;
+  const Value shares = applied(Softmax{}, h.scores);
+  EXPECT_THAT(verdicts(recognize_attention, {matmul(shares, h.v), shares}), declines("also used"));
+}
+
+Value affine_norm(Value x) {
+  const Value gained = applied(LayerNorm{}, x) * weights(x.builder(), {x.dim(-1).constant()});
+  return gained + weights(x.builder(), {x.dim(-1).constant()});
+}
+
+TEST(AffineRules, FoldIntoANormThatHasOneUser) {
+  for (const bool is_shared : {false, true}) {
+    for (const auto rule : {fold_scale_into_norm, fold_norm_gain_into_weights}) {
+      Builder b;
+      const Value x = input(b, {tokens(), 6});
+      const Value norm = affine_norm(x);
+      const Value y =
+          rule == fold_scale_into_norm ? norm * weights(b, {6}) : matmul(norm, weights(b, {6, 3}));
+      EXPECT_THAT(verdicts(rule, {y, is_shared ? norm : x}),
+                  is_shared ? declines("also used") : applies());
+    }
+  }
+}
+
+TEST(AffineRules, MergeBiasesOnlyAlongColumns) {
+  for (const bool is_per_row : {false, true}) {
+    Builder b;
+    const Value y = matmul(input(b, {3, 6}), weights(b, {6, 3}));
+    const Value biased = y + weights(b, {3});
+    const Value second = weights(b, is_per_row ? Extents{3, 1} : Extents{3});
+    EXPECT_EQ(verdicts(merge_biases, {second + biased}).size(), is_per_row ? 0 : 1);
+  }
+}
+
+TEST(MergeTransposes, NeedsAReshapeThatOnlyJoinsAxes) {
+  for (const bool joins : {true, false}) {
+    Builder b;
+    const Value x = transpose(input(b, {2, tokens(), 3, 4}), {0, 2, 1, 3});
+    const Value y =
+        swap_last_axes(reshape(x, joins ? Shape{6, tokens(), 4} : Shape{4, tokens(), 6}));
+    EXPECT_EQ(verdicts(merge_transposes, {y}).size(), joins ? 1 : 0);
+  }
+}
+
+TEST(ComputeBeforeView, MovesAConstantOpUnlessTheViewIsShared) {
+  for (const bool is_shared : {false, true}) {
+    Builder b;
+    const Value x = input(b, {tokens(), 6});
+    const Value view = swap_last_axes(matmul(x, weights(b, {6, 4})));
+    const Value y = view + weights(b, {4, 1});
+    EXPECT_EQ(verdicts(compute_before_view, {y, is_shared ? view : x}).size(), is_shared ? 0 : 1);
+  }
+}
+
+TEST(ExposeProducts, PutsWeightsOnTheRight) {
+  Builder b;
+  const Value x = input(b, {2, 3, 8, 8});
+  const Value patches = b.add(Conv{{4, 4}, {1, 1}, {0, 0, 0, 0}}, {x, weights(b, {5, 3, 4, 4})});
+  const Graph graph = after(expose_products, {patches, matmul(weights(b, {7, 8}), x)});
+  EXPECT_EQ(count_of<MatMul>(graph), 2);
+  for (const Node& node : graph.nodes) {
+    if (node.as<MatMul>() == nullptr) continue;
+    EXPECT_NE(graph.producer(node.inputs[1]).as<Const>(), nullptr);
+  }
+}
+
+TEST(WidenHalves, ComputesInFloatAndKeepsTheOutputType) {
+  Builder b;
+  const Value x = input(b, {2}, DType::kF16);
+  const Graph graph = widen_halves(graph_of({x * x / x}));
+  // The squares are beyond the range of f16.
+  const Tensor large = tensor_of(DType::kF16, {2}, {{1000.0, -2048.0}});
+  EXPECT_TRUE(identical(evaluate(graph, {{large}})[0], large));
+}
+
+TEST(MergeProducts, JoinsSiblingsThatHaveAtMostABias) {
+  Builder b;
+  const Value x = input(b, {tokens(), 6});
+  const Value first = matmul(x, weights(b, {6, 4}));
+  const Value second = matmul(x, weights(b, {6, 3}));
+  const Value curved = applied(Gelu{}, matmul(x, weights(b, {6, 2})));
+  const Graph graph = after(
+      merge_products, {swap_last_axes(first + weights(b, {4})), swap_last_axes(second), curved});
+  EXPECT_THAT(product_shapes(graph), ElementsAre("[tokens, 7]", "[tokens, 2]"));
+}
+
+TEST(NarrowRows, StopsAtValuesThatAreReadWholeAndAtOpsAlongTheAxis) {
+  for (const int form : {0, 1, 2}) {
+    Builder b;
+    const Value x = input(b, {tokens(), 6});
+    const Value first = matmul(x, weights(b, {6, 4}));
+    const Value hidden = form == 2 ? along_axes(first, {0}, Softmax{}) : affine_norm(first);
+    const Value rows = slice(matmul(hidden, weights(b, {4, 3})), {0, tokens() - 1, 2, -2});
+    EXPECT_THAT(product_shapes(after(narrow_rows, {rows, form == 1 ? first : x})),
+                ElementsAre(form == 0 ? "[2, 4]" : "[tokens, 4]", "[2, 3]"));
+  }
+}
+
+Value transformer_block(Value x) {
+  Builder& b = x.builder();
+  const auto linear = [&](Value from, int64_t columns) {
+    const Value y = matmul(from, weights(b, {from.dim(-1).constant(), columns}));
+    return y + weights(b, {columns});
+  };
+  const Value norm = affine_norm(x);
+  const auto heads = [&] {
+    return transpose(reshape(linear(norm, 8), {2, tokens(), 2, 4}), {0, 2, 1, 3});
+  };
+  const Value q = heads();
+  const Value shares = applied(Softmax{}, matmul(q, swap_last_axes(heads())) / 2);
+  x = x + linear(reshape(transpose(matmul(shares, heads()), {0, 2, 1, 3}), x.shape()), 8);
+  return x + linear(applied(Gelu{}, linear(affine_norm(x), 20)), 8);
+}
+
+TEST(Freeze, ComputesOnlyTheFirstTokenOfAClassifiersLastBlock) {
+  Builder b;
+  const Graph graph = graph_of({slice(transformer_block(input(b, {2, tokens(), 8})), {1, 0, 1})});
+  EXPECT_THAT(product_shapes(checked(graph, frozen(graph))),
+              ElementsAre("[2, 1, 8]", "[2, tokens, 16]", "[2, 1, 2, 4]", "[2, 1, 8]", "[2, 1, 20]",
+                          "[2, 1, 8]"));
+}
+
+TEST(Fuse, MakesNineStepsOfAnInt8TransformerBlock) {
+  Builder b;
+  Pipeline pipeline(graph_of({transformer_block(input(b, {2, tokens(), 8}))}));
+  freeze(pipeline);
+  pipeline.run("quantize", [](const Graph& graph) {
+    return rebuild(graph, [](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
+      if (node.as<MatMul>() == nullptr) return Value();
+      return quantized_product(operands[0], operands[1].as<Const>()->stored, true);
+    });
+  });
+  fold_affine(pipeline);
+  const Graph graph = pipeline.finish();
+  const Plan plan = plan_of(graph);
+  std::vector<std::string> steps;
+  for (const Step& step : plan.steps) steps.push_back(summary_of(step.definition->program));
+  const std::string norm = "layer_norm, multiply, add, row_scale, quantize";
+  const std::string quantize = "row_scale, quantize";
+  const std::string linear = "matmul, cast, multiply, multiply, add";
+  EXPECT_THAT(steps, ElementsAre(norm, linear, "attention", quantize, linear + ", add", norm,
+                                 linear + ", gelu", quantize, linear + ", add"));
+  const std::vector<Tensor> inputs = random_inputs(graph, {{"tokens", 5}});
+  EXPECT_TRUE(are_close(run_plan(plan, inputs), evaluate(graph, inputs), 1e-2));
+}
+
+TEST(AbsorbQuantization, MultipliesIntegersOnlyWhereScalesAreConstantAlongTheDepth) {
+  for (const Extents& blocks : {Extents{0, 1}, {0, 0}, {4, 1}, {1, 0}, {0, 2}}) {
+    for (const int zero_point : {0, 3}) {
+      SCOPED_TRACE(to_string(blocks) + std::to_string(zero_point));
+      Builder b;
+      const Value rows =
+          quantized_product(input(b, {tokens(), 8}), random_tensor({8, 6}, 1), false).operand(0);
+      const Extents shape = {blocks[0] == 0 ? 1 : 8 / blocks[0],
+                             blocks[1] == 0 ? 1 : 6 / blocks[1]};
+      const Value w =
+          b.add(Dequantize{blocks},
+                {b.constant(random_tensor({8, 6}, 1, DType::kI8, -99, 99)), weights(b, shape),
+                 broadcast_to(b.scalar(DType::kI8, zero_point), to_shape(shape))});
+      const Graph graph = graph_of({matmul(rows, w)});
+      EXPECT_EQ(count_of<Dequantize>(checked(graph, absorb_quantization(graph))), 0);
+      const Plan plan = plan_of(graph);
+      EXPECT_EQ(precision_of(plan.steps.back().definition->program) == DType::kI8,
+                zero_point == 0 && blocks[0] == 0 && blocks[1] <= 1);
+      const std::vector<Tensor> inputs = random_inputs(graph, {{"tokens", 5}});
+      EXPECT_TRUE(are_close(run_plan(plan, inputs), evaluate(graph, inputs), 1e-2));
+    }
+  }
+}
+
+TEST(PackWeights, KeepsAPlainCopyForReadersThatAreNoProducts) {
+  Builder b;
+  const Value tied = weights(b, {6, 20});
+  const Value y = matmul(input(b, {tokens(), 6}), tied);
+  const Graph graph = graph_of({y, tied + input(b, {6, 20}), tied});
+  const std::vector<Tensor> inputs = random_inputs(graph, {{"tokens", 5}});
+  EXPECT_TRUE(are_close(run_plan(plan_of(graph), inputs), evaluate(graph, inputs)));
+}
+
+}  // namespace
+}  // namespace quench
