@@ -1,6 +1,7 @@
 #include "tune/tuner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/arrays.h"
@@ -16,7 +17,7 @@ constexpr double kLeastGain = 0.985;
 constexpr double kLaggard = 1.15;
 constexpr size_t kTimingsBeforeDropping = 3;
 
-// Floats to 80 dB; anything else exactly.
+// Finite floats to 80 dB; anything else exactly.
 bool agrees(const Tensor& result, const Tensor& expected) {
   if (identical(result, expected)) return true;
   if (!is_float(expected.dtype())) return false;
@@ -25,6 +26,10 @@ bool agrees(const Tensor& result, const Tensor& expected) {
   double signal = 0;
   double noise = 0;
   for (size_t i = 0; i < got.size(); ++i) {
+    if (!std::isfinite(wanted[i])) {
+      if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) return false;
+      continue;
+    }
     signal += wanted[i] * wanted[i];
     noise += (got[i] - wanted[i]) * (got[i] - wanted[i]);
   }
@@ -111,6 +116,10 @@ class Tuner {
       std::vector<Tensor> expected;
       for (const Tensor& result : execution_.results_of(step)) expected.push_back(result.clone());
       for (size_t candidate = 1; candidate < kernels_[step].size(); ++candidate) {
+        // What a candidate fails to write must not look right.
+        for (Tensor result : execution_.results_of(step)) {
+          std::fill_n(result.mutable_data(), result.byte_size(), std::byte{0x7f});
+        }
         execution_.run_step(step, *kernels_[step][candidate]);
         if (std::ranges::equal(execution_.results_of(step), expected, agrees))
           running.push_back(candidate);
