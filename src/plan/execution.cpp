@@ -14,6 +14,12 @@ void Workspace::reserve_arena(size_t bytes) {
   arena_bytes_ = bytes;
 }
 
+bool Workspace::holds(const Tensor& tensor) const {
+  const std::less_equal<const std::byte*> at_most;
+  return arena != nullptr && at_most(arena.get(), tensor.data()) &&
+         at_most(tensor.data(), arena.get() + arena_bytes_);
+}
+
 void Workspace::reserve_scratch(size_t bytes_per_thread) {
   if (bytes_per_thread <= scratch_bytes_) return;
   const int64_t bytes = round_up(static_cast<int64_t>(bytes_per_thread), kAlignment);
@@ -85,6 +91,10 @@ Tensor Execution::view_of(ValueId value) const {
 
 void Execution::start(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs_.size(); ++i) addresses_[inputs_[i]] = inputs[i].data();
+  settle_in_arena();
+}
+
+void Execution::settle_in_arena() {
   workspace_.reserve_arena(arena_bytes_);
   if (arena_ == workspace_.arena.get()) return;
   arena_ = workspace_.arena.get();

@@ -13,6 +13,8 @@ class Workspace {
   // Growing moves the memory, and loses what it held.
   void reserve_arena(size_t bytes);
   void reserve_scratch(size_t bytes_per_thread);
+  // Whether a run may overwrite the tensor's elements.
+  bool holds(const Tensor& tensor) const;
 
   ThreadPool pool;
   std::shared_ptr<std::byte> arena;
@@ -32,7 +34,10 @@ class Execution {
   // The outputs lie in the workspace until its next run. Allocates nothing unless the arena moved.
   std::span<const Tensor> run(std::span<const Tensor> inputs);
 
-  // The same in parts, for the tuner: start(), then each step in order with any kernel bound for
+  // Does the allocating ahead of a run: makes the arena large enough, and follows it if it moved.
+  void settle_in_arena();
+
+  // A run in parts, for the tuner: start(), then each step in order with any kernel bound for
   // it.
   void start(std::span<const Tensor> inputs);
   std::unique_ptr<BoundKernel> bind_candidate(size_t step, size_t candidate);

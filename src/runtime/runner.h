@@ -16,7 +16,7 @@ class Runner {
   int threads() const { return workspace_.pool.threads(); }
 
   // Takes the inputs in the graph's order. The outputs are valid until the next run. At shapes that
-  // were seen lately, nothing is allocated.
+  // were seen lately, nothing is allocated, unless an input is an earlier output: that is copied.
   std::span<const Tensor> run(std::span<const Tensor> inputs);
 
  private:

@@ -1,0 +1,149 @@
+// Files and sessions.
+#include <gmock/gmock.h>
+
+#include "api/model_state.h"
+#include "support/allocations.h"
+#include "support/running.h"
+#include "support/temporary_folder.h"
+
+namespace quench {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+Model model_of(Graph graph, Choices choices = {}) {
+  const std::unique_ptr<Backend> backend = cpu::make_backend(cpu::best_isa());
+  Pipeline pipeline(std::move(graph));
+  pack_for(*backend, pipeline);
+  const ModelFile file = {pipeline.finish(), "cpu:avx2", "int8", std::move(choices)};
+  return make_model(file, lower(file.graph, *backend));
+}
+
+// From indices below 10 to attention between 8-bit products.
+Graph encoder(int64_t width) {
+  Builder b;
+  const Dim tokens = Dim::symbol("tokens");
+  const Value indices = input(b, {tokens}, DType::kI64);
+  b.set_sources({{"embedding"}});
+  const Value x = gather(weights(b, {10, width}), indices, 0);
+  b.set_sources({{"block"}});
+  const Value y =
+      quantized_product(applied(LayerNorm{}, x), random_tensor({width, width}, 1), true);
+  const Value heads = transpose(reshape(y, {1, tokens, 2, width / 2}), {0, 2, 1, 3});
+  const Value mixed = reshape(b.add(Attention{0.1}, {heads, heads, heads}), x.shape());
+  return graph_of(
+      {concat({{x, quantized_product(mixed, random_tensor({width, 5}, 2), false)}}, 1)});
+}
+
+std::vector<Tensor> sentence(int64_t tokens) {
+  return {random_tensor({tokens}, 1, DType::kI64, 0, 10)};
+}
+
+Tensor first_output(const Model& model, const std::vector<Tensor>& inputs) {
+  return Session(model, 1).run(inputs)[0].clone();
+}
+
+TEST(ModelFile, ComesBackWithTheSameResultsChoicesAndBytes) {
+  const TemporaryFolder folder;
+  const Model model = model_of(encoder(8), {"another CPU", {{UINT64_MAX, 64, 2, "winner"}}});
+  const size_t bytes = model.save(folder / "a");
+  EXPECT_EQ(bytes, std::filesystem::file_size(folder / "a"));
+  const Model loaded = Model::load(folder / "a");
+  EXPECT_THAT(loaded.notes(), testing::ElementsAre(HasSubstr("tuned on \"another CPU\"")));
+  loaded.save(folder / "b");
+  EXPECT_EQ(content_of(folder / "a"), content_of(folder / "b"));
+  // Replacing the file leaves the model as it was.
+  model_of(encoder(4)).save(folder / "a");
+  EXPECT_TRUE(identical(first_output(loaded, sentence(9)), first_output(model, sentence(9))));
+}
+
+TEST(ModelFile, IsRefusedWhenCutShortAndRefusedOrUnharmedByAFlippedBit) {
+  const TemporaryFolder folder;
+  const Model model = model_of(encoder(4));
+  const Tensor expected = first_output(model, sentence(3));
+  model.save(folder / "whole");
+  const std::string whole = content_of(folder / "whole");
+  for (size_t at = 0; at < whole.size(); at += at < 128 ? 1 : 7) {
+    SCOPED_TRACE(at);
+    ASSERT_THROW(Model::load(folder.write("cut", whole.substr(0, at))), Error);
+    std::string flipped = whole;
+    flipped[at] = static_cast<char>(flipped[at] ^ (1 << at % 8));
+    try {
+      ASSERT_TRUE(identical(
+          first_output(Model::load(folder.write("flipped", flipped)), sentence(3)), expected));
+    } catch (const Error& error) {
+      ASSERT_THAT(error.what(), testing::ContainsRegex("flipped.*(damaged|not a .qnch|version)"));
+    }
+  }
+}
+
+TEST(Session, NamesTheNodeOfABadIndexAndStaysUsable) {
+  const Model model = model_of(encoder(64));
+  Session session(model, 2);
+  for (const int64_t bad : {int64_t{10}, int64_t{-11}, INT64_MAX, INT64_MIN}) {
+    std::vector<Tensor> inputs = sentence(200);
+    inputs[0].mutable_elements<int64_t>()[199] = bad;
+    EXPECT_THAT(failure_of([&] { session.run(inputs); }),
+                AllOf(HasSubstr("embedding"), HasSubstr(std::to_string(bad))));
+    EXPECT_TRUE(identical(session.run(sentence(200))[0], first_output(model, sentence(200))));
+  }
+}
+
+TEST(Session, RefusesInputsOfAnotherCountTypeOrRank) {
+  Session session(model_of(encoder(4)), 1);
+  session.run(sentence(2));
+  for (const std::vector<Tensor>& inputs : {std::vector<Tensor>(),
+                                            {numbered({2}), numbered({2})},
+                                            {numbered({2}, DType::kI32)},
+                                            {numbered({2, 1})}}) {
+    EXPECT_THROW(session.run(inputs), Error);
+  }
+}
+
+TEST(Session, GivesTheSameResultsWhateverShapesCameBefore) {
+  const Model model = model_of(encoder(8));
+  Session session(model, 2);
+  // More shapes than it remembers, growing and shrinking.
+  for (int64_t run = 0; run < 150; ++run) {
+    const std::vector<Tensor> inputs = sentence(run % 2 == 0 ? run : run % 7);
+    ASSERT_TRUE(identical(session.run(inputs)[0], first_output(model, inputs))) << run;
+  }
+}
+
+TEST(Session, TakesItsOwnOutputsAsInputs) {
+  for (const bool grows : {false, true}) {
+    Builder b;
+    const Value x = input(b, {Dim::symbol("rows"), 40});
+    const Value y = matmul(matmul(matmul(x, weights(b, {40, 40})), weights(b, {40, 40})),
+                           weights(b, {40, 40})) +
+                    x;
+    const Graph graph = graph_of({grows ? concat({{y, x}}, 0) : y});
+    Session session(model_of(graph), 1);
+    std::vector<Tensor> expected = random_inputs(graph, {{"rows", 9}});
+    std::span<const Tensor> state = session.run(expected);
+    expected = evaluate(graph, expected);
+    for (int step = 0; step < 3; ++step) {
+      state = session.run(state);
+      expected = evaluate(graph, expected);
+      ASSERT_TRUE(are_close(state, expected));
+    }
+  }
+}
+
+TEST(Session, AllocatesNothingAtShapesThatItHasSeen) {
+  const Model model = model_of(encoder(64));
+  const std::vector<Tensor> inputs[] = {sentence(3), sentence(200)};
+  for (const int threads : {1, 2}) {
+    const int64_t at_first = allocation_count();
+    Session session(model, threads);
+    for (const std::vector<Tensor>& one : inputs) session.run(one);
+    const int64_t before = allocation_count();
+    for (int run = 0; run < 4; ++run) session.run(inputs[run % 2]);
+    EXPECT_EQ(allocation_count(), before);
+    EXPECT_GT(before, at_first);
+  }
+}
+
+}  // namespace
+}  // namespace quench
