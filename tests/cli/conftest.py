@@ -31,9 +31,10 @@ class Quench:
         self._folder = folder
         self._numbers = itertools.count()
 
-    def __call__(self, *arguments: str | Path, environment: Mapping[str, str] = {}) -> str:
-        """Standard output. A crash or wrong usage fails the test, and is no RefusedError."""
-        done = subprocess.run(
+    def attempt(
+        self, *arguments: str | Path, environment: Mapping[str, str] = {}
+    ) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
             [self._program, *arguments],
             env={**os.environ, **environment},
             cwd=self._folder,
@@ -43,6 +44,10 @@ class Quench:
             timeout=300,
             check=False,
         )
+
+    def __call__(self, *arguments: str | Path, environment: Mapping[str, str] = {}) -> str:
+        """Standard output. A crash or wrong usage fails the test, and is no RefusedError."""
+        done = self.attempt(*arguments, environment=environment)
         if done.returncode == 1 and "error" in done.stderr:
             raise RefusedError(done.stderr)
         assert done.returncode == 0, f"status {done.returncode} from {arguments}\n{done.stderr}"
