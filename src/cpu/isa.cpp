@@ -11,6 +11,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace quench::cpu {
@@ -21,7 +23,7 @@ namespace {
 constexpr std::pair<std::string_view, Isa> kNames[] = {
     {"scalar", Isa::kScalar},         {"avx2", Isa::kAvx2},
     {"avxvnni", Isa::kAvxVnni},       {"avx512", Isa::kAvx512},
-    {"avx512vnni", Isa::kAvx512Vnni}, {"amx", Isa::kAvx512Vnni},
+    {"avx512vnni", Isa::kAvx512Vnni}, {"amx", Isa::kAmx},
     {"neon", Isa::kScalar},           {"neondot", Isa::kScalar},
 };
 
@@ -31,6 +33,17 @@ std::array<unsigned, 4> cpuid(unsigned leaf, unsigned subleaf = 0) {
   std::array<unsigned, 4> registers = {};
   __get_cpuid_count(leaf, subleaf, registers.data(), &registers[1], &registers[2], &registers[3]);
   return registers;
+}
+
+// Linux lets a process use AMX's registers only once it has asked.
+bool may_use_tiles() {
+#if defined(__linux__)
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 #endif
 
@@ -52,7 +65,9 @@ std::vector<Isa> supported_isas() {
   if ((cpuid(7, 1)[0] >> 4 & 1) != 0) isas.push_back(Isa::kAvxVnni);
   if ((targets & HWY_AVX3) == 0) return isas;
   isas.push_back(Isa::kAvx512);
-  if ((cpuid(7)[2] >> 11 & 1) != 0) isas.push_back(Isa::kAvx512Vnni);
+  if ((cpuid(7)[2] >> 11 & 1) == 0) return isas;
+  isas.push_back(Isa::kAvx512Vnni);
+  if ((cpuid(7)[3] >> 24 & 3) == 3 && may_use_tiles()) isas.push_back(Isa::kAmx);
 #endif
   return isas;
 }

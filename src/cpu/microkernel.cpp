@@ -14,7 +14,8 @@ Layout panel_layout(DType dtype, const Extents& shape) {
 
 std::vector<Microkernel> microkernels(Isa isa, Arithmetic arithmetic) {
   std::vector<Microkernel> found;
-  for (const auto& rows : {avx512_microkernels(), avx2_microkernels(), portable_microkernels()}) {
+  for (const auto& rows :
+       {amx_microkernels(), avx512_microkernels(), avx2_microkernels(), portable_microkernels()}) {
     for (const Microkernel& row : rows) {
       if (row.arithmetic == arithmetic && includes(isa, row.isa)) found.push_back(row);
     }

@@ -71,5 +71,6 @@ std::vector<Microkernel> microkernels(Isa isa, Arithmetic arithmetic);
 std::vector<Microkernel> portable_microkernels();
 std::vector<Microkernel> avx2_microkernels();
 std::vector<Microkernel> avx512_microkernels();
+std::vector<Microkernel> amx_microkernels();
 
 }  // namespace quench::cpu

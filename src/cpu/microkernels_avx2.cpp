@@ -25,19 +25,20 @@ QUENCH_AVX2 inline void store(void* address, __m256i value) {
 // Twelve sums, two weight vectors and a broadcast.
 template <int kRows, int kPanels>
 struct FloatTile {
-  [[gnu::always_inline]] QUENCH_AVX2 static void step(__m256 (&sums)[kRows][2], const std::byte* a,
-                                                      int64_t a_stride, const std::byte* b) {
+  [[gnu::always_inline]] QUENCH_AVX2 static void step(__m256 (&sums)[kRows][2],
+                                                      const RowPointers<kRows>& a, int k,
+                                                      const std::byte* b) {
     const __m256 low = _mm256_castsi256_ps(load(b));
     const __m256 high = _mm256_castsi256_ps(load(b + kHalfLine));
     QUENCH_UNROLL
     for (int i = 0; i < kRows; ++i) {
       __m256 x;
-      asm("vbroadcastss %[a], %[x]\n"
+      asm volatile(
+          "vbroadcastss %[a], %[x]\n"
           "vfmadd231ps %[low], %[x], %[s0]\n"
           "vfmadd231ps %[high], %[x], %[s1]"
           : [s0] "+x"(sums[i][0]), [s1] "+x"(sums[i][1]), [x] "=&x"(x)
-          : [a] "m"(*reinterpret_cast<const float*>(a + i * a_stride)), [low] "x"(low),
-            [high] "x"(high));
+          : [a] "m"(a.at(i, k)), [low] "x"(low), [high] "x"(high));
     }
   }
 
@@ -48,20 +49,19 @@ struct FloatTile {
       const std::byte* c = args.c + i / 2 * args.c_stride + i % 2 * kHalfLine;
       sums[i / 2][i % 2] = args.accumulate ? _mm256_castsi256_ps(load(c)) : _mm256_setzero_ps();
     }
-    const std::byte* a = args.a;
+    RowPointers<kRows> a(args);
     const std::byte* b = args.b;
     const std::byte* prefetch = args.prefetch;
-    const int64_t a_stride = args.a_stride;
     for (int64_t left = args.depth / kStepsPerPrefetch; left > 0; --left) {
       prefetch = prefetch_lines(prefetch, args.prefetch_lines);
       QUENCH_UNROLL
-      for (int k = 0; k < kStepsPerPrefetch; ++k)
-        step(sums, a + 4 * k, a_stride, b + k * kLineBytes);
-      a += 4 * kStepsPerPrefetch;
+      for (int k = 0; k < kStepsPerPrefetch; ++k) step(sums, a, k, b + k * kLineBytes);
+      a.advance(kStepsPerPrefetch);
       b += kLineBytes * kStepsPerPrefetch;
     }
-    for (int64_t left = args.depth % kStepsPerPrefetch; left > 0; --left, a += 4, b += kLineBytes) {
-      step(sums, a, a_stride, b);
+    for (int64_t left = args.depth % kStepsPerPrefetch; left > 0;
+         --left, a.advance(1), b += kLineBytes) {
+      step(sums, a, 0, b);
     }
     QUENCH_UNROLL
     for (int i = 0; i < 2 * kRows; ++i) {
@@ -76,11 +76,10 @@ struct FloatTile {
 template <int kRows, int kPanels>
 struct ChainedTile {
   QUENCH_AVX2 static void run(const TileArgs& args) {
-    const std::byte* a = args.a;
+    RowPointers<kRows> a(args);
     const std::byte* b = args.b;
     const std::byte* prefetch = args.prefetch;
     const int16_t* starts = args.chain_starts;
-    const int64_t a_stride = args.a_stride;
     // Dense and on the stack, c needs no register for its address.
     __m256i totals[2 * kRows];
     QUENCH_UNROLL
@@ -110,8 +109,7 @@ struct ChainedTile {
               "vpaddw %[x], %[s1], %[s1]"
               :
               [s0] "+x"(sums[2 * i]), [s1] "+x"(sums[2 * i + 1]), [x] "=&x"(x), [pairs] "=&x"(pairs)
-              : [a] "m"(*reinterpret_cast<const std::byte(*)[4]>(a + i * a_stride + 4 * k)),
-                [low] "x"(low), [high] "x"(high));
+              : [a] "m"(a.at(i, k)), [low] "x"(low), [high] "x"(high));
         }
       }
       QUENCH_UNROLL
@@ -123,7 +121,7 @@ struct ChainedTile {
             : [sum] "+x"(sums[i]), [total] "+m"(totals[i])
             : [ones] "m"(ones));
       }
-      a += kChainSpan;
+      a.advance(kStepsPerPrefetch);
       b += kChainSpan * kPanelColumns;
       starts += 2 * kPanelColumns;
     }
@@ -178,11 +176,10 @@ struct VnniTile {
     QUENCH_UNROLL
     for (int i = 0; i < 2 * kRows; ++i)
       sums[i] = load(args.c + i / 2 * args.c_stride + i % 2 * kHalfLine);
-    const std::byte* a = args.a;
+    RowPointers<kRows> a(args);
     const std::byte* b = args.b;
     const std::byte* prefetch = args.prefetch;
-    const int64_t a_stride = args.a_stride;
-    for (int64_t left = args.depth / kChainSpan; left > 0; --left, a += kChainSpan) {
+    for (int64_t left = args.depth / kChainSpan; left > 0; --left, a.advance(kStepsPerPrefetch)) {
       prefetch = prefetch_lines(prefetch, args.prefetch_lines);
       QUENCH_UNROLL
       for (int k = 0; k < kChainSpan / 4; ++k, b += kLineBytes) {
@@ -196,8 +193,7 @@ struct VnniTile {
               "%{vex%} vpdpbusd %[low], %[x], %[s0]\n"
               "%{vex%} vpdpbusd %[high], %[x], %[s1]"
               : [s0] "+x"(sums[2 * i]), [s1] "+x"(sums[2 * i + 1]), [x] "=&x"(x)
-              : [a] "m"(*reinterpret_cast<const std::byte(*)[4]>(a + i * a_stride + 4 * k)),
-                [low] "x"(low), [high] "x"(high));
+              : [a] "m"(a.at(i, k)), [low] "x"(low), [high] "x"(high));
         }
       }
     }

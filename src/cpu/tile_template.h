@@ -39,4 +39,31 @@ template <class T>
   return address;
 }
 
+// A register for each row of a tile. Otherwise g++ tabulates every unrolled address on the stack.
+template <int kRows>
+class RowPointers {
+ public:
+  [[gnu::always_inline]] explicit RowPointers(const TileArgs& args) {
+    QUENCH_UNROLL
+    for (int i = 0; i < kRows; ++i) rows_[i] = args.a + i * args.a_stride;
+    advance(0);
+  }
+
+  // Four bytes of a row, as an operand for assembly.
+  [[gnu::always_inline]] const auto& at(int row, int step) const {
+    return *reinterpret_cast<const std::byte(*)[4]>(rows_[row] + 4 * step);
+  }
+
+  [[gnu::always_inline]] void advance(int steps) {
+    QUENCH_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      rows_[i] += 4 * steps;
+      asm("" : "+r"(rows_[i]));
+    }
+  }
+
+ private:
+  const std::byte* rows_[kRows];
+};
+
 }  // namespace quench::cpu
