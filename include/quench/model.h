@@ -87,7 +87,8 @@ class Session {
   int threads() const;
 
   // Takes inputs of the exact types, in the order of Model::inputs(). The outputs lie in the
-  // session's memory until its next run. A run at shapes that were seen lately allocates nothing.
+  // session's memory until its next run. A run at shapes that were seen lately allocates nothing,
+  // unless it is given those outputs, which it must then copy.
   std::span<const Tensor> run(std::span<const Tensor> inputs);
 
   // Takes inputs by name, in any width of float or integer that fits. The outputs are the caller's.

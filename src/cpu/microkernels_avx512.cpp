@@ -21,11 +21,14 @@ struct Tile {
       const __m512i x = _mm512_set1_epi32(read_as<int32_t>(a + i * a_stride));
       QUENCH_UNROLL
       for (int j = 0; j < kPanels; ++j) {
+        // An array element as the operand would keep all the sums in memory.
+        __m512i sum = sums[i][j];
         if constexpr (kIsFloat) {
-          asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sums[i][j]) : "v"(x), "v"(weights[j]));
+          asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights[j]));
         } else {
-          asm volatile("vpdpbusd %2, %1, %0" : "+v"(sums[i][j]) : "v"(x), "v"(weights[j]));
+          asm volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights[j]));
         }
+        sums[i][j] = sum;
       }
     }
   }
