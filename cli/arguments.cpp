@@ -12,6 +12,8 @@ namespace {
 
 constexpr const char* kDataHelp =
     "an .npz keyed by input name, an .npy, NAME=FILE, or a folder of such files";
+constexpr const char* kCommandsHelp =
+    "name a command: compile, run, bench, eval or inspect\nsee `quench --help`";
 
 [[noreturn]] void fail_on_usage(const std::string& message) {
   throw Error(ErrorCode::kInvalidArgument, message);
@@ -98,14 +100,19 @@ class Parser {
   std::optional<Arguments> parse(int count, char** words) {
     try {
       app_.parse(count, words);
+    } catch (const CLI::ExtrasError&) {
+      const std::string word = app_.remaining(true)[0];
+      if (app_.get_subcommands().empty())
+        fail_on_usage(fmt::format("there is no command \"{}\"; {}", word, kCommandsHelp));
+      fail_on_usage(
+          fmt::format("{} is not expected here\nsee `quench {}--help`", word, command_word()));
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() != 0)
         fail_on_usage(fmt::format("{}\nsee `quench {}--help`", error.what(), command_word()));
       app_.exit(error);
       return std::nullopt;
     }
-    if (app_.get_subcommands().empty())
-      fail_on_usage("name a command: compile, run, bench, eval or inspect\nsee `quench --help`");
+    if (app_.get_subcommands().empty()) fail_on_usage(kCommandsHelp);
     const CLI::App& command = *app_.get_subcommands()[0];
     arguments_.command = command.get_name();
     for (const char* flag :

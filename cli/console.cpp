@@ -65,8 +65,9 @@ std::string printable(std::string_view name) {
 std::string describe(const Record& record) {
   std::string text;
   for (const auto& [name, tensor] : record) {
-    text += fmt::format("{}{} {}{}", text.empty() ? "" : ", ", printable(name),
-                        name_of(tensor.dtype()), to_string(tensor.shape()));
+    text +=
+        fmt::format("{}{}{}{}", text.empty() ? "" : ", ", name.empty() ? "" : printable(name) + " ",
+                    name_of(tensor.dtype()), to_string(tensor.shape()));
   }
   return text;
 }

@@ -30,6 +30,7 @@ Json evaluation_json(const Evaluation& evaluation) {
   if (!evaluation.outputs.empty()) object.update(agreement_json(evaluation.outputs[0]));
   object["accuracy"] = optional_json(evaluation.accuracy);
   object["reference_accuracy"] = optional_json(evaluation.reference_accuracy);
+  object["warnings"] = evaluation.warnings;
   object["outputs"] = Json::array();
   for (const OutputAgreement& output : evaluation.outputs) {
     Json entry = {{"name", output.name}, {"masked", output.masked}};
@@ -83,6 +84,7 @@ void eval_command(const Arguments& arguments, Console& console) {
     console.note(
         "note: --mask left nothing out, as no output has a value for each of its positions");
   }
+  for (const std::string& warning : evaluation.warnings) console.warn(warning);
   if (arguments.json) return print_json(evaluation_json(evaluation));
   print_evaluation(evaluation);
 }

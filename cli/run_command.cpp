@@ -4,11 +4,16 @@
 
 #include "commands.h"
 #include "files.h"
+#include "quench/error.h"
 #include "quench/measure.h"
 
 namespace quench::cli {
 
 void run_command(const Arguments& arguments, Console& console) {
+  if (arguments.output.extension() == ".npy") {
+    throw Error(ErrorCode::kInvalidArgument,
+                "outputs are written by name, as an archive; end the file's name in .npz");
+  }
   check_output(arguments);
   Dataset data = arguments.input.empty() ? Dataset() : Dataset::open(arguments.input);
   const Model model = open_model(arguments, console);

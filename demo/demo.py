@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from subjects import REPOSITORY, DemoError, Subject, minilm, users_model
+from subjects import MASK, REPOSITORY, DemoError, Subject, minilm, users_model
 
 OUTPUT_FOLDER = Path(__file__).resolve().parents[1] / "build" / "demo"
 
@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--data", type=Path, metavar="PATH", help="inputs for --model, with samples along axis 0")
     arguments = parser.parse_args()
     if arguments.data and not arguments.model:
-        parser.error("--data needs --model")
+        parser.error("--data needs --model (with make: DATA needs MODEL)")
     return arguments
 
 
@@ -56,9 +56,17 @@ def try_precision(quench: Path, subject: Subject, precision: str, folder: Path) 
     flags = quantizing if precision == "int8" else []
     print(call(quench, "compile", subject.model, "-o", file, *flags), end="", file=sys.stderr)
 
-    inputs = [*option("--input", subject.evaluation), *option("--mask", subject.mask)]
+    declared = json.loads(call(quench, "inspect", file, "--json"))["inputs"]
+    mask = MASK if any(x["name"] == MASK for x in declared) else None
+    # A model with a fixed batch cannot be timed on one sample.
+    is_batched = any(
+        isinstance(size, int) and size > 1 for x in declared for size in x["shape"][:1]
+    )
+    timed = None if is_batched else subject.timing
+
+    inputs = [*option("--input", subject.evaluation), *option("--mask", mask)]
     accuracy = call(quench, "eval", file, "--against", subject.model, *inputs, "--json")
-    timing = call(quench, "bench", file, *option("--input", subject.timing), "--json")
+    timing = call(quench, "bench", file, *option("--input", timed), "--json")
     return Outcome(precision, file, json.loads(timing), json.loads(accuracy))
 
 
@@ -84,7 +92,7 @@ def print_summary(subject: Subject, outcomes: list[Outcome], folder: Path) -> No
     print(f"\n{subject.title}, {threads} {'thread' if threads == 1 else 'threads'}\n")
     for label in columns[0]:
         print(f"  {label:<16}" + "".join(f"{cells.get(label, '-'):>12}" for cells in columns))
-    print(f"\nAccuracy is against the ONNX model's float output.\n{subject.note}")
+    print(f"\nAccuracy is against the model as quench runs it in float.\n{subject.note}")
     print(f"The compiled models are in {folder}.")
 
 
@@ -97,7 +105,9 @@ def run(arguments: argparse.Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True)
 
     if arguments.model:
-        subject = users_model(arguments.model, arguments.data, folder)
+        subject = users_model(
+            arguments.model.expanduser(), arguments.data and arguments.data.expanduser(), folder
+        )
     else:
         subject = minilm(folder)
     outcomes = [try_precision(arguments.quench, subject, x, folder) for x in ("float", "int8")]

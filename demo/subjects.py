@@ -3,6 +3,7 @@
 import os
 import sys
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,6 @@ class Subject:
     calibration: Path | None = None
     evaluation: Path | None = None
     timing: Path | None = None
-    mask: str | None = None
 
 
 def minilm(folder: Path) -> Subject:
@@ -73,8 +73,7 @@ def users_model(model: Path, data: Path | None, folder: Path) -> Subject:
     # One sample, or a form that only quench reads: nothing can be set aside for calibration.
     timing = None if data.is_dir() else data
     note = f"Not calibrated. Checked on {data}, timed on {'it' if timing else 'generated inputs'}."
-    mask = MASK if MASK in tensors else None
-    return Subject(str(model), model, note, evaluation=data, timing=timing, mask=mask)
+    return Subject(str(model), model, note, evaluation=data, timing=timing)
 
 
 def _with_held_out_samples(
@@ -87,11 +86,10 @@ def _with_held_out_samples(
         title,
         model,
         note=f"Of {len(indices)} {noun}s, {len(calibrating)} calibrated int8 and the other "
-        f"{len(evaluating)} checked it. The time is for one {noun}.",
+        f"{len(evaluating)} checked it. The time is for one call.",
         calibration=_write(folder / "calibration", tensors, calibrating),
         evaluation=_write(folder / "evaluation", tensors, evaluating),
         timing=_write(folder / "timing", tensors, evaluating[:1]),
-        mask=MASK if MASK in tensors else None,
     )
 
 
@@ -111,7 +109,13 @@ def _download(file: str) -> Path:
 def _read(data: Path) -> Tensors:
     try:
         loaded = np.load(data)
-        return {None: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        if isinstance(loaded, np.ndarray):
+            return {None: loaded}
+        tensors: Tensors = {}
+        for name in loaded:
+            with suppress(ValueError):  # pickled objects, which quench passes over too
+                tensors[name] = loaded[name]
+        return tensors
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise DemoError(f"{data} is not a NumPy file of numeric arrays") from error
 

@@ -65,6 +65,8 @@ struct Evaluation {
   // With labels.
   std::optional<double> accuracy;
   std::optional<double> reference_accuracy;
+  // Reasons not to take the figures at face value.
+  std::vector<std::string> warnings;
 };
 
 // Streams `data` through both models, and compares their outputs by name.

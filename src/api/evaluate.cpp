@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/model_state.h"
+#include "base/arrays.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/batches.h"
@@ -74,6 +75,35 @@ void check_label_count(const Dataset& data, const Graph& graph, int64_t labels) 
     fail(ErrorCode::kInvalidInput, "there are {} labels for {} samples", labels, samples);
 }
 
+// The name of an input that seems to mark padding which the outputs have values for; or nothing.
+std::string unused_mask(const Record& inputs, const Record& outputs) {
+  for (const NamedTensor& input : inputs) {
+    if (input.name.find("mask") == std::string::npos || input.tensor.rank() < 2) continue;
+    const bool fits = std::ranges::any_of(
+        outputs, [&](const NamedTensor& output) { return can_mask(input.tensor, output.tensor); });
+    if (fits && std::ranges::count(to_doubles(input.tensor), 0) > 0) return input.name;
+  }
+  return {};
+}
+
+void add_figures(const Graph& graph, std::span<const Agreement> agreements,
+                 Evaluation& evaluation) {
+  if (std::ranges::none_of(agreements, &Agreement::compared)) {
+    fail(ErrorCode::kInvalidInput,
+         "there is nothing to compare: every output value is masked, NaN or infinite");
+  }
+  for (size_t i = 0; i < agreements.size(); ++i) {
+    const Agreement& agreement = agreements[i];
+    const std::string& name = graph.outputs[i].name;
+    evaluation.outputs.push_back({name, agreement.snr_db(), agreement.cosine(),
+                                  agreement.top1_agreement(), agreement.was_masked()});
+    if (agreement.not_finite() == 0) continue;
+    evaluation.warnings.push_back(fmt::format(
+        "{} values of output {} are NaN or infinite in both models, and are left out of its SNR",
+        agreement.not_finite(), quote(name)));
+  }
+}
+
 }  // namespace
 
 Evaluation evaluate(const Model& model, const Model& reference, const Dataset& data,
@@ -86,6 +116,7 @@ Evaluation evaluate(const Model& model, const Model& reference, const Dataset& d
 
   Evaluation evaluation;
   std::vector<Agreement> agreements(graph.outputs.size());
+  std::string padding;
   int64_t correct = 0;
   int64_t reference_correct = 0;
   data::Batches batches(data, graph);
@@ -105,6 +136,7 @@ Evaluation evaluate(const Model& model, const Model& reference, const Dataset& d
                                         *batch);
     for (size_t i = 0; i < outputs.size(); ++i)
       agreements[i].add(outputs[i].tensor, counterpart(outputs[i], references), mask);
+    if (mask == nullptr && padding.empty()) padding = unused_mask(inputs, outputs);
     if (options.labels) {
       const NamedTensor& scores = class_scores(outputs, batch->samples);
       const std::span<const int64_t> labels =
@@ -117,11 +149,14 @@ Evaluation evaluate(const Model& model, const Model& reference, const Dataset& d
   }
   if (evaluation.samples == 0) fail(ErrorCode::kInvalidInput, "the data has no samples");
 
-  for (size_t i = 0; i < agreements.size(); ++i) {
-    const Agreement& agreement = agreements[i];
-    evaluation.outputs.push_back({graph.outputs[i].name, agreement.snr_db(), agreement.cosine(),
-                                  agreement.top1_agreement(), agreement.was_masked()});
+  add_figures(graph, agreements, evaluation);
+  if (!padding.empty()) {
+    evaluation.warnings.push_back(
+        fmt::format("padded positions count in these figures; to leave them out, add --mask {}",
+                    quote(padding)));
   }
+  if (reference.quant() != "none")
+    evaluation.warnings.emplace_back("the reference model is itself quantized");
   if (options.labels) {
     evaluation.accuracy = static_cast<double>(correct) / static_cast<double>(evaluation.samples);
     evaluation.reference_accuracy =

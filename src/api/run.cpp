@@ -23,6 +23,23 @@ Tensor joined(const std::string& name, const std::vector<Tensor>& pieces) {
   return concatenate(pieces, 0);
 }
 
+// Samples that are right but for their number deserve the way out.
+void check_batch_size(const Graph& graph, std::span<const Tensor> inputs) {
+  if (inputs.empty()) return;
+  const Input& input = *graph.inputs()[0]->as<Input>();
+  const Extents& shape = inputs[0].shape();
+  if (shape.empty() || shape.size() != input.shape.size() || !input.shape[0].is_constant()) return;
+  const int64_t batch = input.shape[0].constant();
+  if (shape[0] == batch || batch == 0) return;
+  for (size_t axis = 1; axis < shape.size(); ++axis) {
+    if (input.shape[axis].is_constant() && input.shape[axis] != shape[axis]) return;
+  }
+  fail(ErrorCode::kInvalidInput,
+       "input {} has shape {}, but this model takes {}\nif axis 0 counts samples, run them with "
+       "--batch {}",
+       quote(input.name), to_string(shape), to_string(input.shape), batch);
+}
+
 }  // namespace
 
 Record run(const Model& model, const Dataset& data, const RunOptions& options) {
@@ -50,7 +67,9 @@ Record run(const Model& model, const Dataset& data, const RunOptions& options) {
     while (const std::optional<data::Batch> batch = batches.next()) call(*batch);
   } else {
     for (int64_t i = 0; i < data.size(); ++i) {
-      call({.inputs = data::inputs_from(data.read(i), graph),
+      const std::vector<Tensor> inputs = data::inputs_from(data.read(i), graph);
+      check_batch_size(graph, inputs);
+      call({.inputs = inputs,
             .done = static_cast<double>(i + 1) / static_cast<double>(data.size())});
     }
   }

@@ -159,7 +159,7 @@ Dim floor_div(const Dim& a, const Dim& b) {
     if (term.coefficient % divisor == 0)
       whole.push_back({term.coefficient / divisor, term.factors});
   }
-  const Dim outside = Dim::from_terms(std::move(whole), floor_quotient(a.constant(), divisor));
+  Dim outside = Dim::from_terms(std::move(whole), floor_quotient(a.constant(), divisor));
   const Dim inside = a - outside * divisor;
   const Interval range = bounds(inside);
   if (range.low >= 0 && range.high < Bound(divisor)) return outside;

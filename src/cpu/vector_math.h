@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstring>
 
 HWY_BEFORE_NAMESPACE();
@@ -23,7 +24,11 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Floats splat(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE float sum_of(Floats x) { return hn::GetLane(hn::SumOfLanes(kFloats, x)); }
-HWY_INLINE float max_of(Floats x) { return hn::GetLane(hn::MaxOfLanes(kFloats, x)); }
+// Highway's emulated vectors start their maximum at the lowest finite float.
+HWY_INLINE float max_of(Floats x) {
+  if (hn::AllTrue(kFloats, hn::Eq(x, splat(-INFINITY)))) return -INFINITY;
+  return hn::GetLane(hn::MaxOfLanes(kFloats, x));
+}
 
 // A vector's place in a row.
 struct WholeLanes {

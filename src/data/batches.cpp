@@ -31,7 +31,8 @@ Tensor converted(const Tensor& array, const Input& input) {
     return array.name.empty() ? "one without a name" : quote(array.name);
   };
   fail(ErrorCode::kInvalidInput,
-       "the data has no array for the input {}; it has {}\nthe model takes {}: use an .npz with "
+       "the data has no array of numbers for the input {}; it has {}\nthe model takes {}: use an "
+       ".npz with "
        "these keys, or NAME=FILE",
        quote(input.name), record.empty() ? "no arrays" : join(record, ", ", array_name),
        join(inputs, ", ", [](const Node* node) { return quote(node->as<Input>()->name); }));

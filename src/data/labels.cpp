@@ -102,7 +102,7 @@ std::vector<int64_t> read_labels(const std::filesystem::path& path) {
   const SharedBytes file = map_file(path);
   const auto parse = [&] {
     std::vector<int64_t> labels = parse_labels(file);
-    if (labels.empty()) fail(ErrorCode::kInvalidInput, "it holds none");
+    if (labels.empty()) fail(ErrorCode::kInvalidInput, "it holds no class numbers (0, 1, 2, ...)");
     return labels;
   };
   return with_context([&] { return "cannot read labels from " + quote(path.string()); }, parse);

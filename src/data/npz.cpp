@@ -1,6 +1,7 @@
 #include "data/npz.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "base/arrays.h"
@@ -37,6 +38,8 @@ Record parse_npz(const SharedBytes& file) {
          "it was written by torch.save, whose pickles are never loaded; use numpy.savez");
   }
   Record record;
+  // File names and texts are often kept beside the arrays that matter.
+  std::optional<Error> passed_over;
   std::set<std::string> seen;
   for (size_t index = 0; index < entries.size(); ++index) {
     if (is_bookkeeping(entries[index])) continue;
@@ -44,9 +47,16 @@ Record parse_npz(const SharedBytes& file) {
     if (!seen.insert(name).second) {
       fail(ErrorCode::kInvalidModel, "it has two arrays named {}", quote(name));
     }
-    record.push_back({name, with_context([&] { return "array " + quote(name); },
-                                         [&] { return parse_npy(archive.read(index)); })});
+    const auto label = [&] { return "array " + quote(name); };
+    const SharedBytes bytes = with_context(label, [&] { return archive.read(index); });
+    try {
+      record.push_back({name, with_context(label, [&] { return parse_npy(bytes); })});
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kUnsupported) throw;
+      passed_over = error;
+    }
   }
+  if (record.empty() && passed_over) throw Error(*passed_over);
   if (record.size() == 1 && record[0].name == "arr_0") record[0].name.clear();
   return record;
 }

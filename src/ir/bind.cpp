@@ -1,5 +1,7 @@
 #include "ir/bind.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "base/text.h"
 
@@ -44,6 +46,29 @@ void bind_input(const Graph& graph, const Input& input, const Tensor& tensor, Bi
   }
 }
 
+// ": tokens must be at most 512", if that is what stands in the way; otherwise nothing.
+std::string limit_text(const Graph& graph, const Bindings& bindings) {
+  for (const auto& entry : bindings) {
+    const auto runs_at = [&](int64_t size) {
+      Bindings changed = bindings;
+      changed[entry.first] = size;
+      return std::ranges::all_of(graph.checks,
+                                 [&](const Check& check) { return check.holds(changed); });
+    };
+    int64_t fits = 2;
+    int64_t fails = entry.second;
+    if (fails <= fits || !runs_at(fits)) continue;
+    while (fails - fits > 1) {
+      const int64_t middle = fits + (fails - fits) / 2;
+      (runs_at(middle) ? fits : fails) = middle;
+    }
+    // Otherwise it is one size that is wanted, or a multiple.
+    if (fits > 2 && runs_at(fits - 1))
+      return fmt::format(": {} must be at most {}", entry.first, fits);
+  }
+  return "";
+}
+
 }  // namespace
 
 Bindings bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
@@ -76,8 +101,8 @@ void check_bindings(const Graph& graph, const Bindings& bindings) {
     const auto assignment = [](const auto& entry) {
       return fmt::format("{}={}", entry.first, entry.second);
     };
-    fail(ErrorCode::kInvalidInput, "the model cannot run with {}\n{}",
-         join(bindings, ", ", assignment), check.reason);
+    fail(ErrorCode::kInvalidInput, "the model cannot run with {}{}\n{}",
+         join(bindings, ", ", assignment), limit_text(graph, bindings), check.reason);
   }
 }
 

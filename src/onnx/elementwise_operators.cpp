@@ -85,6 +85,13 @@ Value gelu(Builder& b, const OnnxNode& node) {
   return b.add(Gelu{form == "tanh"}, {node.input(0)});
 }
 
+// Zero and NaN stay as they are.
+Value sign(Builder& /*b*/, const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Value zero = filled(x, 0);
+  return select(map(kLess, zero, x), filled(x, 1), select(map(kLess, x, zero), filled(x, -1), x));
+}
+
 Value is_infinite(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
   const auto detect = [&](std::string_view attribute, double infinity) {
@@ -151,6 +158,7 @@ std::vector<Operator> elementwise_operators() {
       {"Relu", relu},
       {"Round", unary<kRound>},
       {"Sigmoid", unary<kSigmoid>},
+      {"Sign", sign},
       {"Sin", unary<kSin>},
       {"Sqrt", unary<kSqrt>},
       {"Sub", binary<kSubtract>},

@@ -73,11 +73,15 @@ void refuse_unknown_operators(const GraphProto& graph, const OperatorTable& tabl
   std::map<std::string, int> counts;
   count_unknown(graph, table, counts);
   if (counts.empty()) return;
-  fail(ErrorCode::kUnsupported, "it uses operators that quench does not support: {}",
-       join(counts, ", ", [](const auto& entry) {
-         return fmt::format("{} ({} node{})", entry.first, entry.second,
-                            entry.second == 1 ? "" : "s");
-       }));
+  const bool is_quantized =
+      counts.contains("DequantizeLinear") || counts.contains("DynamicQuantizeLinear");
+  fail(ErrorCode::kUnsupported, "it uses operators that quench does not support: {}{}",
+       join(counts, ", ",
+            [](const auto& entry) {
+              return fmt::format("{} ({} node{})", entry.first, entry.second,
+                                 entry.second == 1 ? "" : "s");
+            }),
+       is_quantized ? "\nit is quantized already; give the float model instead" : "");
 }
 
 // PyTorch's exporter notes "path: class/path: class/../node: op", the innermost module last.

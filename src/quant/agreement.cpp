@@ -17,11 +17,14 @@ std::optional<std::vector<int64_t>> top_classes(const Tensor& scores) {
   return classes;
 }
 
+bool can_mask(const Tensor& mask, const Tensor& output) {
+  return mask.rank() <= output.rank() &&
+         std::equal(mask.shape().begin(), mask.shape().end(), output.shape().begin());
+}
+
 void Agreement::add(const Tensor& result, const Tensor& reference, const Tensor* mask) {
   if (reference.size() == 0) return;
-  const bool is_masked =
-      mask != nullptr && mask->rank() <= reference.rank() &&
-      std::equal(mask->shape().begin(), mask->shape().end(), reference.shape().begin());
+  const bool is_masked = mask != nullptr && can_mask(*mask, reference);
   was_masked_ = was_masked_ || is_masked;
   const std::vector<double> counts = is_masked ? to_doubles(*mask) : std::vector<double>{1};
   const std::vector<double> got = to_doubles(result);
@@ -35,9 +38,11 @@ void Agreement::add(const Tensor& result, const Tensor& reference, const Tensor*
     double wanted_squares = 0;
     for (size_t i = first; i < first + per_sample; ++i) {
       if (counts[i / per_position] == 0) continue;
-      if (!std::isfinite(got[i]) || !std::isfinite(wanted[i])) {
-        if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i])))
-          error_ = INFINITY;
+      const bool is_finite = std::isfinite(got[i]) && std::isfinite(wanted[i]);
+      const bool is_same = got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]));
+      ++(is_finite || !is_same ? compared_ : not_finite_);
+      if (!is_finite) {
+        if (!is_same) error_ = INFINITY;
         continue;
       }
       dot += got[i] * wanted[i];

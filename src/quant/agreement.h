@@ -10,6 +10,9 @@ namespace quench {
 // The class with the highest score in each row of [samples, classes]; none for any other shape.
 std::optional<std::vector<int64_t>> top_classes(const Tensor& scores);
 
+// Whether the shape of `output` starts with that of `mask`.
+bool can_mask(const Tensor& mask, const Tensor& output);
+
 class Agreement {
  public:
   // The two have one shape, with samples along axis 0. If the shape of `mask` is the start of
@@ -24,11 +27,16 @@ class Agreement {
   // The share of samples with the same top class, for outputs that have classes.
   std::optional<double> top1_agreement() const;
   bool was_masked() const { return was_masked_; }
+  // Counts of values: those that were compared, and those that were the same NaN or infinity.
+  int64_t compared() const { return compared_; }
+  int64_t not_finite() const { return not_finite_; }
 
  private:
   double signal_ = 0;
   double error_ = 0;
   double cosines_ = 0;
+  int64_t compared_ = 0;
+  int64_t not_finite_ = 0;
   int64_t samples_ = 0;
   int64_t classified_ = 0;
   int64_t same_class_ = 0;

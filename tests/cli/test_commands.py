@@ -184,6 +184,9 @@ def test_eval_leaves_out_the_positions_that_the_mask_hides(quench: Quench, tmp_p
     flags = ["--input", str(tmp_path / "data.npz"), "--mask", "mask", "--json"]
     report = json.loads(quench("eval", model, "--against", reference, *flags))
     assert report["snr_db"] == pytest.approx(snr(forward(x[mask], head), forward(x[mask])), 1e-4)
+    assert not report["warnings"]
+    unmasked = json.loads(quench("eval", model, "--against", reference, *flags[:2], "--json"))
+    assert '--mask "mask"' in unmasked["warnings"][0]
 
 
 def test_eval_has_no_snr_for_identical_outputs(quench: Quench, compiled: Path) -> None:
@@ -226,6 +229,9 @@ COMPILE = "compile m.onnx -o out"
 
 MISTAKES = [
     ("", 2, ["name a command"]),
+    ("polish m.qnch", 2, ['no command "polish"']),
+    (f"{COMPILE} --qaunt int8", 2, ["--qaunt is not expected"]),
+    ("run m.qnch --input x.npy -o out.npy", 2, [".npz"]),
     ("compile m.onnx", 2, ["--output", "quench compile --help"]),
     (f"{COMPILE} --quant int3", 2, ["int3", "int8"]),
     (f"{COMPILE} --target abacus", 2, ["abacus", "cpu:avx2"]),
@@ -272,3 +278,34 @@ def test_a_mistake_is_named_and_leaves_no_output(
     message = done.stderr.partition("error: ")[2]
     assert all(word in message for word in words), done.stderr
     assert set(folder.iterdir()) == before
+
+
+def test_arrays_of_text_beside_the_inputs_are_passed_over(quench: Quench, compiled: Path) -> None:
+    extras = {"names": np.array(["a", "b"]), "ragged": np.array([[1], [2, 3]], dtype=object)}
+    assert snr(quench.run(compiled, {"x": X, **extras})["y"], forward(X)) > 25
+
+
+def test_eval_says_when_values_could_not_be_compared(
+    quench: Quench, source: Path, compiled: Path, tmp_path: Path
+) -> None:
+    x = X.copy()
+    x[0] = np.nan
+    np.save(tmp_path / "some.npy", x)
+    np.save(tmp_path / "all.npy", x[:1])
+    command = ("eval", compiled, "--against", source, "--json", "--input")
+    [warning] = json.loads(quench(*command, tmp_path / "some.npy"))["warnings"]
+    assert f"{CLASSES} values" in warning
+    with pytest.raises(RefusedError, match="nothing to compare"):
+        quench(*command, tmp_path / "all.npy")
+
+
+def test_a_size_beyond_the_models_table_is_told_its_limit(quench: Quench) -> None:
+    nodes = [
+        helper.make_node("Shape", ["x"], ["tokens"], end=1),
+        helper.make_node("Slice", ["positions", "zero", "tokens"], ["used"]),
+        helper.make_node("Add", ["x", "used"], ["y"]),
+    ]
+    weights = {"positions": X[:10], "zero": np.zeros(1, np.int64)}
+    model = quench.save(model_of(nodes, {"x": ["tokens", WIDTH]}, weights))
+    with pytest.raises(RefusedError, match="tokens must be at most 10"):
+        quench.run(model, {"x": X})

@@ -41,7 +41,7 @@ TEST(Labels, RefuseTextThatWouldShiftOrChangeThem) {
   expect_refused("1\n2.5\n", "line 2");
   expect_refused("cat\ndog\n", "not a class number");
   expect_refused("id,label\n0,3\n", "one column");
-  expect_refused("label\n", "holds none");
+  expect_refused("label\n", "holds no class numbers");
   expect_refused("\xff\xfe"s + "1\0"s, "UTF-16");
   expect_refused("", "labels\": the file is empty");
 }
