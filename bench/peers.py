@@ -63,7 +63,8 @@ class Peer:
             parts += [infer(sample).copy() for sample in samples[cached:]]
             with staged(self._outputs_file) as target:
                 np.save(target, np.concatenate(parts))
-        return np.concatenate(parts)[:count]
+        outputs: Tensor = np.concatenate(parts)
+        return outputs[:count]
 
     def timer(self, threads: int) -> Timer:
         infer = runtimes.load(self.file, threads)
