@@ -25,9 +25,9 @@ using cpu::Microkernel;
 // More than the last-level cache of most CPUs gives one core.
 constexpr int64_t kColdBytes = 96 << 20;
 
-// The median of short bursts.
-double tile_gmacs(const Microkernel& kernel) {
-  constexpr int kBursts = 41;
+// The median of short bursts, with operands in memory that is added to `kept`.
+double placed_tile_gmacs(const Microkernel& kernel, std::vector<Tensor>& kept) {
+  constexpr int kBursts = 15;
   constexpr int kCalls = 500;
   // 16 KB of weights. Rows are an odd number of lines apart, so that they do not share cache sets.
   const int64_t steps = 256 / kernel.panels;
@@ -37,6 +37,7 @@ double tile_gmacs(const Microkernel& kernel) {
   const Tensor b(DType::kU8, {kernel.panels, steps, cpu::kLineBytes});
   const Tensor starts(DType::kI16, {steps, 2});
   Tensor c(DType::kU8, {kernel.rows, kernel.panels, cpu::kLineBytes});
+  kept.insert(kept.end(), {a, b, starts, c});
   const cpu::TileArgs args = {a.data(),
                               a_stride,
                               b.data(),
@@ -56,6 +57,14 @@ double tile_gmacs(const Microkernel& kernel) {
   std::ranges::sort(seconds);
   return static_cast<double>(depth * kCalls * kernel.rows * kernel.panels * cpu::kPanelColumns) /
          seconds[kBursts / 2] / 1e9;
+}
+
+// At some addresses a tile runs a third slower, so this is the best of several.
+double tile_gmacs(const Microkernel& kernel) {
+  std::vector<Tensor> kept;
+  double best = 0;
+  for (int place = 0; place < 6; ++place) best = std::max(best, placed_tile_gmacs(kernel, kept));
+  return best;
 }
 
 std::vector<Microkernel> kernels_for(bool is_int8) {
