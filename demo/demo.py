@@ -99,7 +99,7 @@ def print_summary(subject: Subject, outcomes: list[Outcome], folder: Path) -> No
 def run(arguments: argparse.Namespace) -> None:
     if not arguments.quench.is_file():
         raise DemoError(f"{arguments.quench} does not exist; build it with `make`")
-    folder = OUTPUT_FOLDER
+    folder = OUTPUT_FOLDER / "own" if arguments.model else OUTPUT_FOLDER
     if folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())  # keeps the commands that are shown short
     folder.mkdir(parents=True, exist_ok=True)
