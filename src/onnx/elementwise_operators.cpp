@@ -4,7 +4,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "ir/compose.h"
-#include "onnx/node.h"
+#include "onnx/operators.h"
 
 namespace quench::onnx {
 namespace {

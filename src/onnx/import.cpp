@@ -6,25 +6,14 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "ir/verify.h"
-#include "onnx/node.h"
+#include "onnx/operators.h"
 
 namespace quench::onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kOldestOpset = 1;
 // A later opset may give an operator a new attribute or a new meaning, which would go unnoticed.
 constexpr int64_t kNewestOpset = 29;
-
-using OperatorTable = std::unordered_map<std::string_view, Operator>;
-
-OperatorTable operator_table() {
-  OperatorTable table;
-  for (const auto family : {elementwise_operators, shape_operators, indexing_operators,
-                            reduction_operators, layer_operators}) {
-    for (Operator& entry : family()) table.emplace(entry.name, std::move(entry));
-  }
-  return table;
-}
 
 // Files that people mistake for ONNX models.
 void refuse_other_formats(std::string_view bytes) {
@@ -54,13 +43,15 @@ std::string printable(std::string_view name) {
   return quoted.substr(1, quoted.size() - 2);
 }
 
+std::string full_name(const NodeProto& node) {
+  return fmt::format("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type);
+}
+
 void count_unknown(const GraphProto& graph, const OperatorTable& table,
                    std::map<std::string, int>& counts, int depth = 0) {
   constexpr int kDeepest = 32;
   for (const NodeProto& node : graph.nodes) {
-    if (!node.domain.empty() || !table.contains(node.op_type)) {
-      ++counts[printable(node.domain) + (node.domain.empty() ? "" : ".") + printable(node.op_type)];
-    }
+    if (!table.contains(full_name(node))) ++counts[printable(full_name(node))];
     for (const AttributeProto& attribute : node.attributes) {
       for (const std::string_view nested : attribute.graphs) {
         if (depth < kDeepest) count_unknown(parse_graph(nested), table, counts, depth + 1);
@@ -137,7 +128,7 @@ class Importer {
       const Source source = source_of(node);
       b.set_sources({source});
       with_context([&] { return fmt::format("{} node {}", node.op_type, label_of({&source, 1})); },
-                   [&] { translate_node(b, node, table.at(node.op_type)); });
+                   [&] { translate_node(b, node, table.at(full_name(node))); });
       if (learns_from(std::span(b.graph().checks).subspan(known_checks))) return std::nullopt;
     }
     for (const ValueInfoProto& output : proto_.outputs)

@@ -101,6 +101,12 @@ Extents resolve_axes(Extents axes, int64_t rank) {
   return axes;
 }
 
+void need_rank(Value x, int rank) {
+  if (x.rank() == rank) return;
+  fail(ErrorCode::kInvalidModel, "it needs {} axes, but has the shape {}", rank,
+       to_string(x.shape()));
+}
+
 Value positions(Builder& b, const Dim& size, int64_t axis, int rank) {
   Shape shape(rank, 1);
   shape[axis] = size;

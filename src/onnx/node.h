@@ -57,6 +57,8 @@ int64_t resolve_axis(int64_t axis, int64_t rank);
 // Likewise, sorted. Fails on duplicates.
 Extents resolve_axes(Extents axes, int64_t rank);
 
+void need_rank(Value x, int rank);
+
 // 0, 1, ... along `axis` of a shape with `rank` axes.
 Value positions(Builder& b, const Dim& size, int64_t axis, int rank);
 
@@ -71,12 +73,5 @@ struct Operator {
   std::string_view name;
   std::function<Results(Builder& b, const OnnxNode& node)> translate;
 };
-
-// One list per family, each in the file of that name.
-std::vector<Operator> elementwise_operators();
-std::vector<Operator> shape_operators();
-std::vector<Operator> indexing_operators();
-std::vector<Operator> reduction_operators();
-std::vector<Operator> layer_operators();
 
 }  // namespace quench::onnx

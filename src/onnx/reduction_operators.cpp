@@ -5,7 +5,7 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "ir/compose.h"
-#include "onnx/node.h"
+#include "onnx/operators.h"
 
 namespace quench::onnx {
 namespace {

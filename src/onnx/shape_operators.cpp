@@ -6,7 +6,7 @@
 #include "base/arrays.h"
 #include "ir/compose.h"
 #include "ir/match.h"
-#include "onnx/node.h"
+#include "onnx/operators.h"
 
 namespace quench::onnx {
 namespace {

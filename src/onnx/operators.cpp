@@ -1,0 +1,20 @@
+#include "onnx/operators.h"
+
+namespace quench::onnx {
+
+OperatorTable operator_table() {
+  OperatorTable table;
+  for (const auto family : {
+           elementwise_operators,
+           shape_operators,
+           indexing_operators,
+           reduction_operators,
+           layer_operators,
+           convolution_operators,
+       }) {
+    for (Operator& entry : family()) table.emplace(entry.name, std::move(entry));
+  }
+  return table;
+}
+
+}  // namespace quench::onnx
