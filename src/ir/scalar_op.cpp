@@ -19,6 +19,8 @@ concept Float = std::floating_point<T>;
 template <class T>
 concept Number = !std::same_as<T, bool>;
 template <class T>
+concept Integer = Number<T> && !Float<T>;
+template <class T>
 concept Truth = std::same_as<T, bool>;
 
 // Integers wrap around rather than overflow.
@@ -67,6 +69,15 @@ constexpr auto kPower = []<Number T>(T base, T exponent) {
 };
 
 constexpr auto kAbs = []<Number T>(T a) { return std::signbit(a) ? kNegate(a) : a; };
+constexpr auto kPrelu = []<Number T>(T a, T slope) { return a >= T(0) ? a : kMultiply(a, slope); };
+
+// A count that is negative, or as large as the width, shifts every bit out.
+constexpr auto kShiftLeft = []<Integer T>(T a, T count) {
+  return wrapping(count) < 8 * sizeof(T) ? T(wrapping(a) << count) : T(0);
+};
+constexpr auto kShiftRight = []<Integer T>(T a, T count) {
+  return wrapping(count) < 8 * sizeof(T) ? T(a >> count) : T(std::cmp_less(a, 0) ? -1 : 0);
+};
 
 template <class T>
 Computed<T> load(const void* elements, int64_t i) {
@@ -131,16 +142,28 @@ constexpr std::array kTable = {
     row<2>(Op::kPower, "power", kPower),
     row<2>(Op::kMin, "min", kMin),
     row<2>(Op::kMax, "max", kMax),
+    row<2>(Op::kPrelu, "prelu", kPrelu),
     row<1>(Op::kNegate, "negate", kNegate),
     row<1>(Op::kAbs, "abs", kAbs),
     row<1>(Op::kSqrt, "sqrt", [](Float auto a) { return std::sqrt(a); }),
     row<1>(Op::kExp, "exp", [](Float auto a) { return std::exp(a); }),
+    row<1>(Op::kExpm1, "expm1", [](Float auto a) { return std::expm1(a); }),
     row<1>(Op::kLog, "log", [](Float auto a) { return std::log(a); }),
+    row<1>(Op::kLog1p, "log1p", [](Float auto a) { return std::log1p(a); }),
     row<1>(Op::kErf, "erf", [](Float auto a) { return std::erf(a); }),
     row<1>(Op::kTanh, "tanh", [](Float auto a) { return std::tanh(a); }),
     row<1>(Op::kSigmoid, "sigmoid", [](Float auto a) { return 1 / (1 + std::exp(-a)); }),
     row<1>(Op::kSin, "sin", [](Float auto a) { return std::sin(a); }),
     row<1>(Op::kCos, "cos", [](Float auto a) { return std::cos(a); }),
+    row<1>(Op::kTan, "tan", [](Float auto a) { return std::tan(a); }),
+    row<1>(Op::kAsin, "asin", [](Float auto a) { return std::asin(a); }),
+    row<1>(Op::kAcos, "acos", [](Float auto a) { return std::acos(a); }),
+    row<1>(Op::kAtan, "atan", [](Float auto a) { return std::atan(a); }),
+    row<1>(Op::kSinh, "sinh", [](Float auto a) { return std::sinh(a); }),
+    row<1>(Op::kCosh, "cosh", [](Float auto a) { return std::cosh(a); }),
+    row<1>(Op::kAsinh, "asinh", [](Float auto a) { return std::asinh(a); }),
+    row<1>(Op::kAcosh, "acosh", [](Float auto a) { return std::acosh(a); }),
+    row<1>(Op::kAtanh, "atanh", [](Float auto a) { return std::atanh(a); }),
     row<1>(Op::kFloor, "floor", [](Float auto a) { return std::floor(a); }),
     row<1>(Op::kCeil, "ceil", [](Float auto a) { return std::ceil(a); }),
     row<1>(Op::kRound, "round", [](Float auto a) { return std::nearbyint(a); }),
@@ -155,6 +178,11 @@ constexpr std::array kTable = {
     row<2>(Op::kAnd, "and", []<Truth T>(T a, T b) { return a && b; }),
     row<2>(Op::kOr, "or", []<Truth T>(T a, T b) { return a || b; }),
     row<1>(Op::kNot, "not", [](Truth auto a) { return !a; }),
+    row<2>(Op::kBitAnd, "bit_and", []<Integer T>(T a, T b) { return T(a & b); }),
+    row<2>(Op::kBitOr, "bit_or", []<Integer T>(T a, T b) { return T(a | b); }),
+    row<2>(Op::kBitXor, "bit_xor", []<Integer T>(T a, T b) { return T(a ^ b); }),
+    row<2>(Op::kShiftLeft, "shift_left", kShiftLeft),
+    row<2>(Op::kShiftRight, "shift_right", kShiftRight),
     ScalarInfo{Op::kSelect, "select", 3, ScalarInfo::Result::kSameType, select_function},
 };
 
