@@ -1,9 +1,6 @@
 """Prints quench beside ONNX Runtime and OpenVINO, float and int8, as Markdown tables."""
 
 import argparse
-import shlex
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -12,6 +9,7 @@ import numpy as np
 
 import environment
 import report
+from command_line import positive, run_command
 from contender import Contender, Workload
 from measure import Comparison, Schedule, compare
 from models import EXPORTERS, MODELS, Model, onnx_file
@@ -30,12 +28,6 @@ from samples import (
 CACHE_HELP = """\
 Exported models, prepared samples and the peers' files and outputs are made once and kept under
 $QUENCH_CACHE (default ~/.cache/quench). Delete data/ and peers/ there if the data changes."""
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not positive")
-    return int(text)
 
 
 def count_or_all(text: str) -> int | None:
@@ -133,16 +125,5 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"### Notes\n\n{report.NOTES}")
 
 
-def main() -> None:
-    try:
-        run(parse_arguments())
-    except subprocess.CalledProcessError as error:
-        sys.exit(f"error: exit status {error.returncode} from {shlex.join(map(str, error.cmd))}")
-    except ModuleNotFoundError as error:
-        sys.exit(f"error: {error}\n       run: pip install -r bench/requirements.txt")
-    except OSError as error:
-        sys.exit(f"error: {error}")
-
-
 if __name__ == "__main__":
-    main()
+    run_command(lambda: run(parse_arguments()))

@@ -3,12 +3,12 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from accuracy import snr_db, top1_accuracy
-from contender import Contender, Workload
+from contender import Contender, Timer, Timing, Workload
 from environment import progress
 from fresh_process import cost_of
 from samples import Tensor, load_tensors
@@ -63,6 +63,20 @@ def compare(
     return Comparison(workload.model.name, workload.evaluation_samples, results, ceilings)
 
 
+def interleaved_rounds(
+    timers: Sequence[Timer], rounds: int, turn_ms: float = TURN_MS, minimum_runs: int = MINIMUM_RUNS
+) -> Iterator[list[Timing]]:
+    """Yields each round's timings, in the order of `timers`."""
+    runs = [max(minimum_runs, round(turn_ms / timer(1).median_ms)) for timer in timers]
+    for round_index in range(rounds):
+        timings = {}
+        for turn in range(len(timers)):
+            index = (round_index + turn) % len(timers)  # another goes first in each round
+            time.sleep(PAUSE_SECONDS)
+            timings[index] = timers[index](runs[index])
+        yield [timings[index] for index in range(len(timers))]
+
+
 def _evaluate(workload: Workload, contender: Contender, reference: Tensor) -> Result:
     outputs = contender.outputs()
     per_token = not workload.model.is_classifier
@@ -102,16 +116,12 @@ def _time_in_rounds(
     """Fills in the results' times. On one thread, returns the ceilings of the same rounds."""
     progress(f"timing {schedule.rounds} rounds with --threads {threads}")
     timers = [contender.timer(threads) for contender in contenders]
-    runs = [max(MINIMUM_RUNS, round(TURN_MS / timer(1).median_ms)) for timer in timers]
     ceilings: dict[str, list[float]] = {}
 
-    for round_index in range(schedule.rounds):
-        for turn in range(len(timers)):
-            index = (round_index + turn) % len(timers)  # another goes first in each round
-            time.sleep(PAUSE_SECONDS)
-            timing = timers[index](runs[index])
-            results[index].round_ms.setdefault(threads, []).append(timing.median_ms)
-            results[index].macs = timing.macs
+    for timings in interleaved_rounds(timers, schedule.rounds):
+        for result, timing in zip(results, timings, strict=True):
+            result.round_ms.setdefault(threads, []).append(timing.median_ms)
+            result.macs = timing.macs
         if threads == 1 and schedule.measure_ceilings:
             time.sleep(PAUSE_SECONDS)
             for precision, rate in schedule.measure_ceilings().items():

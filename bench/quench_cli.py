@@ -39,13 +39,7 @@ class Quench:
         return load_tensors(self._outputs_file)[self._workload.model.output]
 
     def timer(self, threads: int) -> Timer:
-        command: Command = [self._program, "bench", self.file, "--input", self._workload.one]
-
-        def time_runs(runs: int) -> Timing:
-            report = _json_of([*command, "--runs", str(runs), "--threads", str(threads), "--json"])
-            return Timing(report["median_ms"], report["macs"])
-
-        return time_runs
+        return bench_timer(self._program, self.file, self._workload.one, threads)
 
     def first_result_command(self) -> Command:
         return self._run_command(self._workload.one)
@@ -55,13 +49,25 @@ class Quench:
         return [self._program, "run", *files, "--threads", str(self._workload.threads)]
 
 
+def bench_timer(program: Path, file: Path, inputs: Path, threads: int) -> Timer:
+    command: Command = [program, "bench", file, "--input", inputs, "--threads", str(threads)]
+
+    def time_runs(runs: int) -> Timing:
+        report = json_of([*command, "--runs", str(runs), "--json", "--quiet"])
+        return Timing(report["median_ms"], report["macs"])
+
+    return time_runs
+
+
 def measure_ceilings(kernel_bench: Path) -> dict[str, float]:
     """One core's highest rate for each precision, in billions of multiply-adds a second."""
-    report = _json_of([kernel_bench, "--benchmark_filter=^ceiling/", "--benchmark_format=json"])
+    report = json_of([kernel_bench, "--benchmark_filter=^ceiling/", "--benchmark_format=json"])
     # Google Benchmark appends options to a name, as in ceiling/int8/real_time.
     rates = {entry["name"].split("/")[1]: entry["GMAC/s"] for entry in report["benchmarks"]}
     return {"float": rates["f32"], "int8": rates["int8"]}
 
 
-def _json_of(command: Command) -> Any:
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def json_of(command: Command) -> Any:
+    """If the command fails, the exception's `stderr` has its message."""
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
+    return json.loads(result.stdout)

@@ -37,7 +37,7 @@ def introduction(setup: Setup) -> str:
         f"Versions: {versions}.\n"
         f"Batch 1, {TOKENS} tokens for text, {setup.rounds} interleaved rounds, "
         f"{setup.calibration_samples} calibration samples. "
-        f"Start-up is with {_threads(max(setup.threads))}.\n"
+        f"Start-up is with {threads_label(max(setup.threads))}.\n"
     )
 
 
@@ -49,7 +49,7 @@ def section(comparison: Comparison, setup: Setup) -> str:
         f"### {model.title}",
         f"Accuracy over {comparison.samples} samples. quench reads the {setup.exporter} file, "
         f"and the peers the {model.peer_exporter} one.",
-        _table(rows),
+        table(rows),
         "\n".join(_shares_of_ceiling(comparison)),
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
@@ -71,7 +71,7 @@ def _row(result: Result, results: list[Result], thread_counts: Sequence[int]) ->
     for threads in thread_counts:
         ms = result.median_ms[threads]
         fastest = min(peer.median_ms[threads] for peer in peers)
-        row[f"ms, {_threads(threads)}"] = f"{ms:.1f} ({fastest / ms:.2f}x)"
+        row[f"ms, {threads_label(threads)}"] = f"{ms:.1f} ({fastest / ms:.2f}x)"
     row["SNR, dB"] = "exact" if result.snr_db == math.inf else f"{result.snr_db:.1f}"
     if result.top1_accuracy is not None:
         row["Top-1"] = f"{result.top1_accuracy:.1%}"
@@ -97,7 +97,7 @@ def _shares_of_ceiling(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _table(rows: list[dict[str, str]]) -> str:
+def table(rows: list[dict[str, str]]) -> str:
     """Padded, to be read in a terminal too. The first two columns are text, the others numbers."""
     columns = []
     for index, heading in enumerate(rows[0]):
@@ -111,7 +111,7 @@ def _table(rows: list[dict[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in zip(*columns, strict=True))
 
 
-def _threads(count: int) -> str:
+def threads_label(count: int) -> str:
     return "1 thread" if count == 1 else f"{count} threads"
 
 

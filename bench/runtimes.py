@@ -20,13 +20,34 @@ def load(path: Path, threads: int) -> Infer:
     return (_load_openvino if path.suffix == ".xml" else _load_onnxruntime)(path, threads)
 
 
-def _load_onnxruntime(path: Path, threads: int) -> Infer:
+def onnxruntime_options(threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = 3
+    return options
+
+
+def openvino_request(path: Path, threads: int, shapes: dict[str, list[int]] | None = None) -> Any:
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    if shapes:
+        model.reshape(shapes)
+    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if not model.has_rt_info(["nncf"]):
+        # Left alone, a float model runs in 16 bits on CPUs that have them.
+        config["INFERENCE_PRECISION_HINT"] = "f32"
+    return core.compile_model(model, "CPU", config).create_infer_request()
+
+
+def _load_onnxruntime(path: Path, threads: int) -> Infer:
+    import onnxruntime
+
+    options = onnxruntime_options(threads)
     # Workers spin within a run, but would otherwise go on spinning into the next runtime's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -34,15 +55,7 @@ def _load_onnxruntime(path: Path, threads: int) -> Infer:
 
 
 def _load_openvino(path: Path, threads: int) -> Infer:
-    import openvino
-
-    core = openvino.Core()
-    model = core.read_model(path)
-    config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    if not model.has_rt_info(["nncf"]):
-        # Left alone, a float model runs in 16 bits on CPUs that have them.
-        config["INFERENCE_PRECISION_HINT"] = "f32"
-    request = core.compile_model(model, "CPU", config).create_infer_request()
+    request = openvino_request(path, threads)
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 

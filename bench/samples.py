@@ -62,6 +62,8 @@ def sample_files(model: Model, data: Path) -> SampleFiles:
 def load_tensors(path: Path, count: int | None = None) -> Tensors:
     """The first `count` samples of an .npz file, or all of them."""
     with np.load(path) as archive:
+        if count is None:
+            return dict(archive)  # some may have no axis to slice
         return {name: archive[name][:count].copy() for name in archive.files}
 
 
@@ -82,7 +84,7 @@ def one_by_one(tensors: Tensors) -> list[Tensors]:
     ]
 
 
-def _read_table(path: Path) -> list[list[str]]:
+def read_table(path: Path) -> list[list[str]]:
     return [line.split("\t") for line in path.read_text(encoding="utf-8").splitlines() if line]
 
 
@@ -90,7 +92,7 @@ def _read_photos(model: Model, data: Path) -> tuple[Tensors, Tensors, list[int]]
     from huggingface_hub import hf_hub_download
     from PIL import Image
 
-    rows = _read_table(data / "photos" / "labels.tsv")
+    rows = read_table(data / "photos" / "labels.tsv")
     config_file = Path(hf_hub_download(model.repository, "preprocessor_config.json"))
     config = json.loads(config_file.read_text())
     mean = np.array(config["image_mean"], dtype=np.float32)
@@ -111,8 +113,8 @@ def _read_photos(model: Model, data: Path) -> tuple[Tensors, Tensors, list[int]]
 def _read_sentences(model: Model, data: Path) -> tuple[Tensors, Tensors, list[int]]:
     from transformers import AutoTokenizer
 
-    training = _read_table(data / "sst2" / "train_1000.tsv")[1:][:CALIBRATION_SAMPLES]
-    development = _read_table(data / "sst2" / "dev.tsv")[1:]
+    training = read_table(data / "sst2" / "train_1000.tsv")[1:][:CALIBRATION_SAMPLES]
+    development = read_table(data / "sst2" / "dev.tsv")[1:]
     tokenizer = AutoTokenizer.from_pretrained(model.repository)
 
     def tokenize(rows: list[list[str]]) -> Tensors:
