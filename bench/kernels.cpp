@@ -13,7 +13,7 @@
 #include "ir/compose.h"
 #include "lower/lower.h"
 #include "lower/target.h"
-#include "plan/execution.h"
+#include "plan/runner.h"
 #include "quant/int8.h"
 
 namespace quench {
@@ -123,26 +123,25 @@ Plan plan_of_products(const ProductShape& shape, bool is_int8) {
 void time_product(benchmark::State& state, const ProductShape& shape, bool is_int8) {
   const Plan plan = plan_of_products(shape, is_int8);
   const std::vector<Tensor> inputs = {random_floats({shape.rows, shape.depth})};
-  Workspace workspace(1);
-  Execution execution(plan, {}, {}, workspace);
-  execution.run(inputs);
-  std::vector<std::pair<size_t, std::unique_ptr<BoundKernel>>> products;
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
-    if (plan.steps[step].definition->program.anchor)
-      products.emplace_back(step, execution.bind_candidate(step, 0));
-  }
+  const Choices untuned;
+  Runner runner(plan, untuned, 1);
+  std::vector<StepRun> products;
+  runner.set_hook([&](const StepRun& run) {
+    run.run();
+    if (run.step().definition->program.anchor) products.push_back(run);
+  });
+  runner.run(inputs);
   const Stopwatch stopwatch;
   size_t next = 0;
   for ([[maybe_unused]] const auto iteration : state) {
-    const auto& [step, kernel] = products[next++ % products.size()];
-    execution.run_step(step, *kernel);
+    products[next++ % products.size()].run();
   }
   const double rate =
       static_cast<double>(state.iterations() * shape.rows * shape.depth * shape.columns) /
       stopwatch.seconds() / 1e9;
   state.counters["GMAC/s"] = rate;
   state.counters["%ceiling"] = 100 * rate / ceiling_gmacs(is_int8);
-  state.SetLabel(plan.steps[products[0].first].candidates[0].name);
+  state.SetLabel(products[0].step().candidates[0].name);
 }
 
 template <class Measure>

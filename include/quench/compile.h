@@ -80,6 +80,10 @@ struct Compilation {
 
 Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options = {});
 
+// The ONNX operators that compile() takes, sorted. Those outside the standard domain are named as
+// in "com.microsoft.Attention".
+std::vector<std::string> supported_operators();
+
 // Each candidate with its time and its share of the best's speed.
 std::string to_string(const TuningTable& table);
 

@@ -64,7 +64,8 @@ class Model {
 
   // Seeded inputs that the model accepts; sizes that are not given are small.
   Record sample_inputs(const Sizes& sizes = {}) const;
-  // The steps that would run on these inputs. 0 threads means all that are available.
+  // The steps that would run on these inputs, and those of branches that would not. Where sizes
+  // depend on the data, this runs the model. 0 threads means all that are available.
   std::vector<StepInfo> steps(const Record& inputs, int threads = 0) const;
 
   struct State;

@@ -66,6 +66,12 @@ class Tensor {
     return {reinterpret_cast<T*>(data_), byte_size() / sizeof(T)};
   }
 
+  // Makes this refer to other memory of the same size, which the caller keeps alive.
+  void refer_to(const void* data) {
+    data_ = static_cast<std::byte*>(const_cast<void*>(data));
+    owner_.reset();
+  }
+
   // The same elements under another shape of the same size.
   Tensor reshaped(Extents shape) const;
   // `count` entries of axis 0 from `first` on, sharing their elements.

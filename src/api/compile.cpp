@@ -5,6 +5,7 @@
 #include "api/report.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "ir/symbols.h"
 #include "lower/lower.h"
 #include "lower/target.h"
 #include "onnx/import.h"
@@ -56,7 +57,9 @@ onnx::ImportedModel read_source(const std::filesystem::path& path, const Compile
 Bindings typical_sizes(const Graph& graph) {
   Graph unchecked = graph;
   unchecked.checks.clear();
-  return sample_sizes(unchecked);
+  Bindings sizes = sample_sizes(unchecked);
+  assume_run_time_sizes(graph, 64, sizes);
+  return sizes;
 }
 
 void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
@@ -80,8 +83,9 @@ void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
     report.smoothed_products = static_cast<int>(smoothing.size());
   }
   begin_stage(options, "quantizing");
-  pipeline.run("quantize",
-               [&](const Graph& frozen) { return quantize_int8(frozen, layers, smoothing); });
+  pipeline.run("quantize", [&](const Graph& frozen) {
+    return &frozen == &graph ? quantize_int8(frozen, layers, smoothing) : frozen;
+  });
 }
 
 Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& options,
@@ -93,9 +97,8 @@ Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& op
     tuning.seconds = 60;
   }
   try {
-    const Bindings sizes = sample_sizes(graph);
-    const TuningResult result = tune(plan, sample_inputs(graph, sizes), tuning);
-    report_tuning(plan, result, sizes, report);
+    const TuningResult result = tune(plan, sample_inputs(graph, sample_sizes(graph)), tuning);
+    report_tuning(result, report);
     return result.choices;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidInput) throw;
@@ -107,6 +110,8 @@ Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& op
 }
 
 }  // namespace
+
+std::vector<std::string> supported_operators() { return onnx::operator_names(); }
 
 Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options) {
   check_options(options);

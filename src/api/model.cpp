@@ -5,8 +5,10 @@
 #include "base/text.h"
 #include "data/batches.h"
 #include "ir/bind.h"
+#include "ir/symbols.h"
 #include "lower/lower.h"
 #include "lower/target.h"
+#include "plan/trial.h"
 #include "runtime/sample_inputs.h"
 
 namespace quench {
@@ -59,6 +61,26 @@ Bindings requested_sizes(const Graph& graph, const Sizes& sizes) {
   return bindings;
 }
 
+// Sizes that depend on the data are found by a run, and are 0 where that does not get to.
+Bindings sizes_for(const Plan& plan, std::span<const Tensor> inputs, int threads) {
+  Bindings sizes = bind_symbols(plan.graph, inputs);
+  Bindings all = sizes;
+  assume_run_time_sizes(plan.graph, 0, all);
+  if (all.size() == sizes.size()) return sizes;
+  const Choices untuned;
+  Runner runner(plan, untuned, threads);
+  try {
+    run_trial(runner, inputs, [&](const StepRun& run) {
+      sizes.insert(run.sizes().begin(), run.sizes().end());
+      run.run();
+    });
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidInput) throw;
+  }
+  assume_run_time_sizes(plan.graph, 0, sizes);
+  return sizes;
+}
+
 }  // namespace
 
 Model make_model(ModelFile file, Plan plan) {
@@ -79,10 +101,10 @@ Model make_model(ModelFile file, Plan plan) {
   return Model(std::move(state));
 }
 
-StepInfo describe_step(const Plan& plan, size_t step, size_t candidate, const Bindings& bindings) {
-  const Program& program = plan.steps[step].definition->program;
+StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings) {
+  const Program& program = step.definition->program;
   const DType precision = precision_of(program);
-  StepInfo info = {.kernel = plan.steps[step].candidates[candidate].name,
+  StepInfo info = {.kernel = step.candidates[candidate].name,
                    .ops = summary_of(program),
                    .precision = precision == DType::kI8 ? "int8" : std::string(name_of(precision)),
                    .rows = program.space.rows.evaluate(bindings),
@@ -91,7 +113,7 @@ StepInfo describe_step(const Plan& plan, size_t step, size_t candidate, const Bi
   const auto note = [](std::vector<std::string>& names, const std::string& name) {
     if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(name);
   };
-  for (const Source& source : plan.node(plan.steps[step]).sources) {
+  for (const Source& source : step.sources) {
     note(info.sources, source.node);
     note(info.modules, source.module);
   }
@@ -146,13 +168,12 @@ Record Model::sample_inputs(const Sizes& sizes) const {
 
 std::vector<StepInfo> Model::steps(const Record& inputs, int threads) const {
   const Plan& plan = state_->plan;
-  const Bindings bindings = bind_symbols(plan.graph, data::inputs_from(inputs, plan.graph));
   if (threads == 0) threads = available_threads();
+  const Bindings sizes = sizes_for(plan, data::inputs_from(inputs, plan.graph), threads);
   std::vector<StepInfo> infos;
-  for (const Step& step : plan.steps) {
-    const int64_t rows = step.definition->program.space.rows.evaluate(bindings);
-    infos.push_back(
-        describe_step(plan, infos.size(), state_->choices.find(step, rows, threads), bindings));
+  for (const Step* step : all_steps(plan)) {
+    const int64_t rows = step->definition->program.space.rows.evaluate(sizes);
+    infos.push_back(describe_step(*step, state_->choices.find(*step, rows, threads), sizes));
   }
   return infos;
 }

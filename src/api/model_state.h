@@ -16,6 +16,6 @@ struct Model::State {
 
 Model make_model(ModelFile file, Plan plan);
 
-StepInfo describe_step(const Plan& plan, size_t step, size_t candidate, const Bindings& bindings);
+StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings);
 
 }  // namespace quench

@@ -27,10 +27,9 @@ void report_layers(std::span<const Layer> layers, const Bindings& sizes, Compile
   report.quantized_share = macs > 0 ? quantized_macs / macs : 0;
 }
 
-void report_tuning(const Plan& plan, const TuningResult& tuning, const Bindings& sizes,
-                   CompileReport& report) {
+void report_tuning(const TuningResult& tuning, CompileReport& report) {
   for (const TunedSteps& tuned : tuning.table) {
-    TuningTable table = {describe_step(plan, tuned.steps[0], tuned.winner, sizes),
+    TuningTable table = {describe_step(*tuned.steps[0], tuned.winner, tuned.sizes),
                          static_cast<int>(tuned.steps.size()),
                          {}};
     double best = INFINITY;
@@ -48,13 +47,14 @@ void report_tuning(const Plan& plan, const TuningResult& tuning, const Bindings&
 }
 
 void report_slow_steps(const Plan& plan, CompileReport& report) {
-  const auto is_slow = [](const Step& step) { return step.candidates[0].name == "reference"; };
-  const auto first = std::ranges::find_if(plan.steps, is_slow);
-  if (first == plan.steps.end()) return;
-  report.warnings.push_back(fmt::format(
-      "{} of {} steps have no fast kernel for their types, such as {} in {}",
-      std::ranges::count_if(plan.steps, is_slow), plan.steps.size(),
-      label_of(plan.node(*first).sources), name_of(precision_of(first->definition->program))));
+  const auto is_slow = [](const Step* step) { return step->candidates[0].name == "reference"; };
+  const std::vector<const Step*> steps = all_steps(plan);
+  const auto first = std::ranges::find_if(steps, is_slow);
+  if (first == steps.end()) return;
+  report.warnings.push_back(
+      fmt::format("{} of {} steps have no fast kernel for their types, such as {} in {}",
+                  std::ranges::count_if(steps, is_slow), steps.size(), label_of((*first)->sources),
+                  name_of(precision_of((*first)->definition->program))));
 }
 
 std::string to_string(const TuningTable& table) {

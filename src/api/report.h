@@ -9,8 +9,7 @@ namespace quench {
 
 void report_layers(std::span<const Layer> layers, const Bindings& sizes, CompileReport& report);
 
-void report_tuning(const Plan& plan, const TuningResult& tuning, const Bindings& sizes,
-                   CompileReport& report);
+void report_tuning(const TuningResult& tuning, CompileReport& report);
 
 // Warns of steps that have no kernel but the reference evaluator.
 void report_slow_steps(const Plan& plan, CompileReport& report);

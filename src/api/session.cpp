@@ -1,6 +1,6 @@
 #include "api/model_state.h"
 #include "data/batches.h"
-#include "runtime/runner.h"
+#include "plan/runner.h"
 
 namespace quench {
 

@@ -31,8 +31,7 @@ class CpuBackend : public Backend {
     const std::optional<Anchor>& anchor = step->program.anchor;
     if (!anchor) return pointwise_candidates(step, isa_);
     if (is_any<MatMul>(anchor->op)) return product_candidates(step, isa_);
-    return is_any<Attention>(anchor->op) ? attention_candidates(step, isa_)
-                                         : concat_candidates(step);
+    return is_any<Attention>(anchor->op) ? attention_candidates(step, isa_) : host_candidates(step);
   }
 
   Isa isa_;

@@ -28,8 +28,8 @@ Rows repeat(Rows values, const Block& tile, int64_t width, Rows out) {
 }  // namespace
 
 Interpreter::Interpreter(const Program& program, const std::vector<Operation>& operations,
-                         const Bindings& bindings, int64_t widest_block)
-    : columns_(program.space.columns.evaluate(bindings)) {
+                         const Bindings& bindings, int64_t widest_block) {
+  const int64_t columns = program.space.columns.evaluate(bindings);
   std::vector<int> statement_of(program.instructions.size());
   int64_t widest_element = 0;
   for (const Operation& operation : operations) {
@@ -37,13 +37,14 @@ Interpreter::Interpreter(const Program& program, const std::vector<Operation>& o
     Statement& statement = statements_.emplace_back(bind_statement(program, operation, bindings));
     for (int& argument : statement.operation.arguments) argument = statement_of[argument];
     widest_element = std::max(widest_element, statement.width);
+    if (!statement.layout.is_even()) uneven_stores_.push_back(statement.layout);
   }
   needs_whole_rows_ = std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
     return std::holds_alternative<Op>(instruction.action) &&
            is_row_op(std::get<Op>(instruction.action));
   });
   tile_columns_ =
-      std::max<int64_t>(needs_whole_rows_ ? columns_ : std::min(widest_block, kTileElements), 1);
+      std::max<int64_t>(needs_whole_rows_ ? columns : std::min(widest_block, kTileElements), 1);
   tile_rows_ = std::max<int64_t>(kTileElements / tile_columns_, 1);
   assign_slots(round_up(tile_rows_ * tile_columns_ * widest_element, kAlignment));
 }
@@ -60,6 +61,7 @@ Interpreter::Statement Interpreter::bind_statement(const Program& program,
   if (const auto store = std::ranges::find(program.stores, operation.result);
       store != program.stores.end()) {
     statement.store = store - program.stores.begin();
+    statement.layout = {program, *statement.store, bindings};
   }
   if (std::holds_alternative<Accumulator>(instruction.action))
     statement.action = Action::kAccumulator;
@@ -103,12 +105,14 @@ void Interpreter::assign_slots(size_t slot_bytes) {
 
 void Interpreter::run(const Launch& launch, const Block& block, Rows accumulator,
                       std::byte* scratch) const {
-  for (int64_t row = 0; row < block.rows; row += tile_rows_) {
+  for (int64_t row = 0, rows = 0; row < block.rows; row += rows) {
+    rows = std::min(tile_rows_, block.rows - row);
+    for (const StoreLayout& store : uneven_stores_)
+      rows = store.rows_in_run(block.first_row + row, rows);
     // At least once: rows without columns still have a sum.
     for (int64_t column = 0; column < std::max<int64_t>(block.columns, 1);
          column += tile_columns_) {
-      const Block tile = {block.first_row + row, std::min(tile_rows_, block.rows - row),
-                          block.first_column + column,
+      const Block tile = {block.first_row + row, rows, block.first_column + column,
                           std::min(tile_columns_, block.columns - column)};
       Rows sums = accumulator;
       if (sums.data != nullptr) sums.data = accumulator.row(row) + column * sizeof(float);
@@ -125,8 +129,8 @@ void Interpreter::run_tile(const Launch& launch, const Block& tile, Rows accumul
     const Block block = statement.per_row ? Block{tile.first_row, tile.rows, 0, 1} : tile;
     Rows out = {scratch + statement.slot, block.columns * statement.width};
     if (statement.store) {
-      out.stride = (statement.per_row ? 1 : columns_) * statement.width;
-      out.data = launch.outputs[*statement.store] + block.first_row * out.stride +
+      out.stride = statement.layout.row_stride();
+      out.data = launch.outputs[*statement.store] + statement.layout.offset_of(block.first_row) +
                  block.first_column * statement.width;
     }
     switch (statement.action) {

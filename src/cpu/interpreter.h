@@ -3,6 +3,7 @@
 
 #include "cpu/operations.h"
 #include "plan/backend.h"
+#include "plan/store_layout.h"
 
 namespace quench::cpu {
 
@@ -35,6 +36,7 @@ class Interpreter {
     // Where in the scratch memory its value goes, unless that is stored or is read in place.
     size_t slot = 0;
     std::optional<size_t> store = {};
+    StoreLayout layout = {};
     StridedRows source = {};
     StridedRows indices = {};
     int64_t index_stride = 0;
@@ -51,7 +53,8 @@ class Interpreter {
                             Rows out);
 
   std::vector<Statement> statements_;
-  int64_t columns_;
+  // Those whose rows are not evenly spaced, and so cut tiles short.
+  std::vector<StoreLayout> uneven_stores_;
   bool needs_whole_rows_ = false;
   int64_t tile_rows_;
   int64_t tile_columns_;

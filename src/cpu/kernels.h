@@ -11,7 +11,7 @@ using SharedStep = std::shared_ptr<const StepDefinition>;
 std::vector<Candidate> pointwise_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> attention_candidates(const SharedStep& step, Isa isa);
-std::vector<Candidate> concat_candidates(const SharedStep& step);
+std::vector<Candidate> host_candidates(const SharedStep& step);
 
 // Runs any step in the reference evaluator, which is slow and allocates.
 Candidate reference_candidate(const SharedStep& step);

@@ -2,6 +2,7 @@
 
 #include "cpu/kernels.h"
 #include "ir/evaluate.h"
+#include "plan/store_layout.h"
 
 namespace quench::cpu {
 namespace {
@@ -23,8 +24,14 @@ class ReferenceKernel : public BoundKernel {
                                            launch.inputs[operands.size()]));
     }
     const std::vector<Tensor> results = evaluate_op(Fused{step_->body}, operands, bindings_);
-    for (size_t i = 0; i < results.size(); ++i)
-      std::copy_n(results[i].data(), results[i].byte_size(), launch.outputs[i]);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const std::byte* from = results[i].data();
+      for (const std::span<std::byte> slab :
+           StoreLayout(step_->program, i, bindings_).slabs_at(launch.outputs[i])) {
+        std::copy_n(from, slab.size(), slab.data());
+        from += slab.size();
+      }
+    }
   }
 
  private:

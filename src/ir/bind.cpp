@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "ir/symbols.h"
 
 namespace quench {
 namespace {
@@ -46,14 +47,20 @@ void bind_input(const Graph& graph, const Input& input, const Tensor& tensor, Bi
   }
 }
 
+// A check on sizes that a run has yet to find holds for now.
+bool holds_so_far(const Check& check, const Bindings& bindings) {
+  const auto is_known = [&](const std::string& symbol) { return bindings.contains(symbol); };
+  return !std::ranges::all_of(symbols_of(check), is_known) || check.holds(bindings);
+}
+
 // ": tokens must be at most 512", if that is what stands in the way; otherwise nothing.
-std::string limit_text(const Graph& graph, const Bindings& bindings) {
+std::string limit_text(std::span<const Check> checks, const Bindings& bindings) {
   for (const auto& entry : bindings) {
     const auto runs_at = [&](int64_t size) {
       Bindings changed = bindings;
       changed[entry.first] = size;
-      return std::ranges::all_of(graph.checks,
-                                 [&](const Check& check) { return check.holds(changed); });
+      return std::ranges::all_of(checks,
+                                 [&](const Check& check) { return holds_so_far(check, changed); });
     };
     int64_t fits = 2;
     int64_t fails = entry.second;
@@ -96,13 +103,17 @@ void check_bindings(const Graph& graph, const Bindings& bindings) {
          range_text(range.low, range.high), range.symbol,
          range_text(std::min(range.low, size), std::max(range.high, size)));
   }
-  for (const Check& check : graph.checks) {
-    if (check.holds(bindings)) continue;
+  check_known(graph.checks, bindings);
+}
+
+void check_known(std::span<const Check> checks, const Bindings& bindings) {
+  for (const Check& check : checks) {
+    if (holds_so_far(check, bindings)) continue;
     const auto assignment = [](const auto& entry) {
       return fmt::format("{}={}", entry.first, entry.second);
     };
     fail(ErrorCode::kInvalidInput, "the model cannot run with {}{}\n{}",
-         join(bindings, ", ", assignment), limit_text(graph, bindings), check.reason);
+         join(bindings, ", ", assignment), limit_text(checks, bindings), check.reason);
   }
 }
 

@@ -5,7 +5,9 @@
 #include "base/arrays.h"
 #include "ir/fold.h"
 #include "ir/infer.h"
+#include "ir/routines.h"
 #include "ir/simplify.h"
+#include "ir/symbols.h"
 #include "ir/text.h"
 
 namespace quench {
@@ -19,23 +21,34 @@ std::string identity_of(const Op& op, std::span<const Value> operands) {
   return key;
 }
 
+// Whether equal operands always give equal results, and nothing but results.
+bool is_pure(const Op& op) {
+  if (const auto* host = std::get_if<Host>(&op)) return !routine_named(host->routine).is_random;
+  return !is_any<Input, Fused>(op) && !is_barrier(op);
+}
+
 }  // namespace
 
 Value Builder::add(Op op, std::span<const Value> operands) {
   std::vector<Type> operand_types;
-  for (const Value operand : operands) operand_types.push_back(operand.type());
+  for (const Value operand : operands) {
+    if (&operand.builder() != this)
+      fail(ErrorCode::kInternal, "{} is given a value of another graph", name_of(op));
+    operand_types.push_back(operand.type());
+  }
   std::vector<Check> checks;
   std::vector<Type> types = infer(op, operand_types, checks);
   record(std::move(checks));
 
   const auto id = static_cast<ValueId>(graph_.values.size());
-  if (mode_ == Mode::kSimplify && !is_any<Input, Fused>(op)) {
+  if (mode_ == Mode::kSimplify && is_pure(op)) {
     if (const Value simpler = simplify(op, operands, types[0])) return simpler;
     if (const Value folded = fold(*this, op, operands, types[0])) return folded;
     const auto [known, is_new] = known_nodes_.try_emplace(identity_of(op, operands), id);
     if (!is_new) return {*this, known->second};
   }
 
+  if (is_any<Input>(op)) collect_symbols(op, input_symbols_);
   Node node = {std::move(op), {}, id, static_cast<int>(types.size()), {}};
   if (!is_source(node.op)) node.sources = sources_;
   for (const Value operand : operands) node.inputs.push_back(operand.id());
@@ -55,6 +68,23 @@ Value Builder::from_dims(DType dtype, Extents shape, std::vector<Dim> values) {
     return constant(integer_tensor_of(dtype, std::move(shape), *known));
   }
   return add(FromDims{dtype, std::move(shape), std::move(values)});
+}
+
+std::string Builder::new_symbol() {
+  while (true) {
+    std::string name = fmt::format("size_{}", ++outermost_->new_symbols_);
+    if (!outermost_->input_symbols_.contains(name)) return name;
+  }
+}
+
+const Shape& Builder::read_sizes(Value sizes) {
+  Shape& symbols = read_sizes_[sizes.id()];
+  if (!symbols.empty()) return symbols;
+  ToDims op;
+  for (int64_t i = 0; i < sizes.dim(0).constant(); ++i)
+    symbols.push_back(Dim::symbol(op.symbols.emplace_back(new_symbol())));
+  add(std::move(op), {sizes});
+  return symbols;
 }
 
 void Builder::require(Check check) {
@@ -90,12 +120,16 @@ Dim Builder::broadcast_size(const Dim& a, const Dim& b) const {
   return size;
 }
 
-Graph Builder::finish() {
+Graph Builder::finish(size_t kept_inputs) {
   std::vector<bool> live(graph_.nodes.size());
   for (const GraphOutput& output : graph_.outputs) live[graph_.values[output.value].node] = true;
+  for (const Node* input : graph_.inputs()) {
+    if (kept_inputs-- == 0) break;
+    live[graph_.values[input->output].node] = true;
+  }
   for (size_t i = live.size(); i-- > 0;) {
     const Node& node = graph_.nodes[i];
-    if (node.as<Input>() != nullptr || mode_ == Mode::kVerbatim) live[i] = true;
+    if (!defined_symbols(node.op).empty() || mode_ == Mode::kVerbatim) live[i] = true;
     if (!live[i]) continue;
     for (const ValueId input : node.inputs) live[graph_.values[input].node] = true;
   }

@@ -50,6 +50,9 @@ class Builder {
   enum class Mode { kSimplify, kVerbatim };
 
   explicit Builder(Mode mode = Mode::kSimplify) : mode_(mode) {}
+  // For a graph inside the one that `outer` is making.
+  explicit Builder(Builder* outer)
+      : mode_(outer->mode_), sources_(outer->sources_), outermost_(outer->outermost_) {}
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -64,6 +67,11 @@ class Builder {
   Value scalar(DType dtype, double value);
   // A Const if all of `values` are constant.
   Value from_dims(DType dtype, Extents shape, std::vector<Dim> values);
+
+  // A name that no input's size has, and that was not given before.
+  std::string new_symbol();
+  // The symbols of a ToDims on `sizes`, which is added unless there is one.
+  const Shape& read_sizes(Value sizes);
 
   // Nodes and checks made from now on come from these.
   void set_sources(std::vector<Source> sources) { sources_ = std::move(sources); }
@@ -81,8 +89,9 @@ class Builder {
   }
 
   const Graph& graph() const { return graph_; }
-  // Drops what no output needs, except inputs. Values are invalid afterwards.
-  Graph finish();
+  // Drops what no output needs, except what defines symbols and the first `kept_inputs` inputs.
+  // Values are invalid afterwards.
+  Graph finish(size_t kept_inputs = SIZE_MAX);
 
  private:
   void record(std::vector<Check> checks);
@@ -93,6 +102,10 @@ class Builder {
   std::vector<Source> sources_;
   std::unordered_map<std::string, ValueId> known_nodes_;
   std::unordered_set<std::string> known_checks_;
+  std::unordered_map<ValueId, Shape> read_sizes_;
+  Builder* outermost_ = this;
+  std::set<std::string> input_symbols_;
+  int64_t new_symbols_ = 0;
 };
 
 inline const Node& Value::node() const { return builder_->graph().producer(id_); }

@@ -5,36 +5,14 @@
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "ir/access.h"
-#include "ir/bind.h"
 #include "ir/decompose.h"
+#include "ir/infer.h"
+#include "ir/routines.h"
 
 namespace quench {
 namespace {
 
 using Operands = std::span<const Tensor>;
-
-std::vector<Tensor> evaluate_bound(const Graph& graph, Operands inputs, const Bindings& bindings) {
-  std::vector<Tensor> values(graph.values.size());
-  std::vector<int> uses = graph.use_counts();
-  size_t next_input = 0;
-  for (const Node& node : graph.nodes) {
-    std::vector<Tensor> operands;
-    for (const ValueId input : node.inputs) {
-      operands.push_back(values[input]);
-      if (--uses[input] == 0) values[input] = Tensor();
-    }
-    if (node.as<Input>() != nullptr) operands.push_back(inputs[next_input++]);
-    const auto compute = [&] { return evaluate_op(node.op, operands, bindings); };
-    const std::vector<Tensor> results =
-        node.sources.empty() || node.as<Fused>() != nullptr
-            ? compute()
-            : with_context([&] { return "node " + label_of(node.sources); }, compute);
-    std::copy(results.begin(), results.end(), values.begin() + node.output);
-  }
-  std::vector<Tensor> outputs;
-  for (const GraphOutput& output : graph.outputs) outputs.push_back(values[output.value]);
-  return outputs;
-}
 
 // Sum is double for floats. Integers are summed in uint64_t, which wraps as they do.
 template <class Sum>
@@ -154,8 +132,29 @@ struct Evaluation {
     return by_definition(op);
   }
 
+  Tensor operator()(Host op) const {
+    const Extents integers = evaluate(op.integers, bindings);
+    op.integers = to_shape(integers);
+    std::vector<Type> types;
+    for (const Tensor& operand : in) types.push_back({operand.dtype(), to_shape(operand.shape())});
+    std::vector<Check> checks;
+    const Type type = infer(op, types, checks)[0];
+    Tensor result(type.dtype, evaluate(type.shape, {}));
+    Scratch scratch;
+    ThreadPool pool(1);
+    routine_named(op.routine).run({in, integers, op.reals, result, scratch, pool});
+    return result;
+  }
+
+  // A barrier defines symbols for the nodes after it, so it runs only as part of its graph.
+  template <class Barrier>
+    requires requires(Barrier op) { op.symbols; }
+  Tensor operator()(const Barrier& /*op*/) const {
+    fail(ErrorCode::kInternal, "{} cannot be evaluated alone", Barrier::kName);
+  }
+
   std::vector<Tensor> operator()(const Fused& op) const {
-    return evaluate_bound(*op.body, in, bindings);
+    return evaluate_body(*op.body, in, bindings);
   }
 
   Tensor view(const Op& op) const {
@@ -170,7 +169,7 @@ struct Evaluation {
     for (const Tensor& operand : in)
       operands.push_back(b.add(Input{"", operand.dtype(), to_shape(operand.shape())}));
     b.output("", decompose(op, operands));
-    return evaluate_bound(b.finish(), in, bindings)[0];
+    return evaluate_body(b.finish(), in, bindings)[0];
   }
 };
 
@@ -186,10 +185,6 @@ void fail_on_index(int64_t index, int64_t size) {
 std::vector<Tensor> evaluate_op(const Op& op, Operands operands, const Bindings& bindings) {
   const Evaluation evaluation = {operands, bindings};
   return std::visit([&](const auto& kind) { return as_list(evaluation(kind)); }, op);
-}
-
-std::vector<Tensor> evaluate(const Graph& graph, Operands inputs) {
-  return evaluate_bound(graph, inputs, bind_symbols(graph, inputs));
 }
 
 }  // namespace quench

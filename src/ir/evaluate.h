@@ -8,7 +8,11 @@ namespace quench {
 // The graph's outputs, for inputs in the order of graph.inputs().
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs);
 
-// The results of one op, whose operands must have passed infer().
+// The same for a graph inside another, whose symbols it may use.
+std::vector<Tensor> evaluate_body(const Graph& graph, std::span<const Tensor> inputs,
+                                  Bindings bindings);
+
+// The results of one op that is no barrier, and whose operands have passed infer().
 std::vector<Tensor> evaluate_op(const Op& op, std::span<const Tensor> operands,
                                 const Bindings& bindings);
 

@@ -6,7 +6,9 @@
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "ir/evaluate.h"
+#include "ir/float_sizes.h"
 #include "ir/match.h"
+#include "ir/symbols.h"
 
 namespace quench {
 namespace {
@@ -18,14 +20,10 @@ constexpr int64_t kSmallResult = 1 << 16;
 
 bool is_known(const Shape& shape) { return static_extents(shape).has_value(); }
 
-// Whether the op's attributes are free of symbols, given that its result's shape is.
 bool has_known_attributes(const Op& op) {
-  if (const auto* slice = std::get_if<Slice>(&op)) return is_known({slice->start, slice->step});
-  if (const auto* window = std::get_if<Window>(&op)) {
-    return is_known({window->stride, window->dilation});
-  }
-  if (const auto* conv = std::get_if<Conv>(&op)) return is_known(conv->pads);
-  return true;
+  Symbols symbols;
+  collect_symbols(op, symbols);
+  return symbols.empty();
 }
 
 Value fold_constants(Builder& b, const Op& op, Operands operands, const Type& type) {
@@ -173,8 +171,12 @@ Value fold(Builder& b, const Op& op, Operands operands, const Type& type) {
       !has_known_attributes(op)) {
     return {};
   }
-  const Value folded = fold_constants(b, op, operands, type);
-  return folded ? folded : fold_dims(b, op, operands, type);
+  if (const Value folded = fold_constants(b, op, operands, type)) return folded;
+  if (is_any<Cast>(op) && (type.dtype == DType::kI64 || type.dtype == DType::kI32)) {
+    if (std::optional<std::vector<Dim>> sizes = truncated_sizes(operands[0]))
+      return b.from_dims(type.dtype, evaluate(type.shape, {}), std::move(*sizes));
+  }
+  return fold_dims(b, op, operands, type);
 }
 
 }  // namespace quench

@@ -5,6 +5,8 @@
 #include "base/checked.h"
 #include "base/dtype.h"
 #include "base/text.h"
+#include "ir/infer_regions.h"
+#include "ir/routines.h"
 
 namespace quench {
 namespace {
@@ -215,6 +217,19 @@ class Inference {
          "shapes [B, H, M, D], [B, H, N, D], [B, H, N, E] and [B, H, M, N]");
     return {in_[0].dtype, {q[0], q[2], q[1], v[3]}};
   }
+
+  Type operator()(const Host& op) const {
+    return routine_named(op.routine).infer(op, in_, checks_);
+  }
+
+  Type operator()(const ToDims& op) const {
+    takes(1);
+    need(in_[0] == Type{DType::kI64, {std::ssize(op.symbols)}}, "one i64 for each symbol");
+    return {DType::kI64, {0}};
+  }
+
+  std::vector<Type> operator()(const If& op) const { return infer_region(op, in_); }
+  std::vector<Type> operator()(const Loop& op) const { return infer_region(op, in_, checks_); }
 
   std::vector<Type> operator()(const Fused& op) const {
     need(op.body != nullptr && !op.body->outputs.empty(), "a body with outputs");

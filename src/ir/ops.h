@@ -141,6 +141,15 @@ struct MatMul {
   void fields(auto& f) { f("chain_bounded", chain_bounded); }
 };
 
+// A named function of dense operands; routines.h has the table.
+struct Host {
+  static constexpr std::string_view kName = "host";
+  std::string routine;
+  std::vector<Dim> integers = {};
+  std::vector<double> reals = {};
+  void fields(auto& f) { f("routine", routine)("integers", integers)("reals", reals); }
+};
+
 // ---- Composites: decompose.cpp defines each through the ops above ----
 
 // (x, scale, zero_point) -> saturate(round(x / scale) + zero_point), in the zero point's type.
@@ -213,6 +222,47 @@ struct Attention {
   }
 };
 
+// ---- Barriers: each may define symbols, which only later nodes can use. See regions.h ----
+
+// (i64 sizes): each element becomes the value of a symbol. The result is empty.
+struct ToDims {
+  static constexpr std::string_view kName = "to_dims";
+  std::vector<std::string> symbols;
+  void fields(auto& f) { f("symbols", symbols); }
+};
+
+// (condition, the inputs of `then_body`.., those of `else_body`..) -> the outputs of one of them.
+// A size in which they differ, or that only one of them knows, takes the next of `symbols`.
+struct If {
+  static constexpr std::string_view kName = "if";
+  std::shared_ptr<const Graph> then_body;
+  std::shared_ptr<const Graph> else_body;
+  std::vector<std::string> symbols = {};
+  void fields(auto& f) { f("symbols", symbols)("then", then_body)("else", else_body); }
+};
+
+// (carried.., scanned.., others..) -> (carried.., stacked..). The body takes the iteration's
+// number, the carried values, one entry along axis 0 of each scanned value, and the others. It
+// gives the next carried values, and one entry of each stacked result.
+//
+// `symbols` are, in order: the sizes of carried values that change between iterations; the number
+// of iterations, if conditional; and the stacked sizes that only the body knows.
+struct Loop {
+  static constexpr std::string_view kName = "loop";
+  std::shared_ptr<const Graph> body;
+  // The most iterations.
+  Dim limit = 0;
+  int64_t carried = 0;
+  int64_t scanned = 0;
+  // The first carried value is a boolean, and ends the loop when it is false.
+  bool conditional = false;
+  std::vector<std::string> symbols = {};
+  void fields(auto& f) {
+    f("limit", limit)("carried", carried)("scanned", scanned)("conditional", conditional);
+    f("symbols", symbols)("body", body);
+  }
+};
+
 // ---- After fusion ----
 
 // A graph that runs as one step; its inputs and outputs are the node's. See plan/program.h.
@@ -224,7 +274,7 @@ struct Fused {
 
 using Op = std::variant<Input, Const, Iota, FromDims, Reshape, Transpose, Broadcast, Slice, Window,
                         Map, Cast, Concat, Gather, Reduce, MatMul, Quantize, Dequantize, RowScale,
-                        Conv, Softmax, LayerNorm, Gelu, Attention, Fused>;
+                        Conv, Softmax, LayerNorm, Gelu, Attention, Host, ToDims, If, Loop, Fused>;
 
 template <class... Kinds>
 bool is_any(const Op& op) {
@@ -239,6 +289,12 @@ inline bool is_view(const Op& op) {
 inline bool is_elementwise(const Op& op) { return is_any<Map, Cast, Gelu>(op); }
 // Each row of the result depends on the whole of that row of the operand.
 inline bool is_row_op(const Op& op) { return is_any<Reduce, RowScale, Softmax, LayerNorm>(op); }
+
+inline bool is_barrier(const Op& op) { return is_any<ToDims, If, Loop>(op); }
+// Ops with kernels of their own, around which a step is built.
+inline bool is_anchor(const Op& op) { return is_any<MatMul, Attention, Host>(op); }
+// Anchors whose kernels hand their result to a program of elementwise ops, which stores it.
+inline bool takes_epilogue(const Op& op) { return is_any<MatMul>(op); }
 
 inline std::string_view name_of(const Op& op) {
   return std::visit([](const auto& kind) { return kind.kName; }, op);

@@ -4,6 +4,7 @@
 #include "passes/fuse.h"
 #include "passes/insert_copies.h"
 #include "passes/pack_weights.h"
+#include "passes/place_pieces.h"
 
 namespace quench {
 
@@ -18,7 +19,10 @@ Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
   Pipeline pipeline(std::move(graph), observer);
   pipeline.run("absorb_quantization", absorb_quantization);
   pack_for(backend, pipeline);
-  pipeline.run("insert_copies", insert_copies).run("fuse", fuse);
+  pipeline.run("move_concats", {{"compute_before_concat", compute_before_concat}})
+      .run("insert_copies", insert_copies)
+      .run("place_pieces", place_pieces)
+      .run("fuse", fuse);
   return make_plan(pipeline.finish(), backend);
 }
 

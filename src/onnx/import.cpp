@@ -182,6 +182,12 @@ class Importer {
 
 }  // namespace
 
+std::vector<std::string> operator_names() {
+  std::vector<std::string> names;
+  for (const auto& entry : operator_table()) names.emplace_back(entry.first);
+  return names;
+}
+
 ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests) {
   const SharedBytes file = map_file(path);
   return with_context(

@@ -16,4 +16,7 @@ struct ImportedModel {
 // The graph's constants may point into the mapped files, and keep them mapped.
 ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests = {});
 
+// Sorted.
+std::vector<std::string> operator_names();
+
 }  // namespace quench::onnx

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "ir/match.h"
+#include "ir/run_time_sizes.h"
 
 namespace quench::onnx {
 namespace {
@@ -24,14 +24,7 @@ std::span<const Value> OnnxNode::inputs() const {
   return inputs_;
 }
 
-std::vector<Dim> OnnxNode::dims(size_t index) const {
-  std::optional<std::vector<Dim>> dims = dims_in(input(index));
-  if (!dims) {
-    fail(ErrorCode::kUnsupported,
-         "its input {} must be integers that follow from constants and the inputs' shapes", index);
-  }
-  return std::move(*dims);
-}
+std::vector<Dim> OnnxNode::dims(size_t index) const { return integers_in(input(index)); }
 
 Extents OnnxNode::integers(size_t index) const {
   std::optional<Extents> values = static_extents(dims(index));
@@ -65,6 +58,10 @@ double OnnxNode::real(std::string_view attribute, std::optional<double> fallback
 
 std::string_view OnnxNode::text(std::string_view attribute, std::string_view fallback) const {
   return has(attribute) ? find(attribute)->text : fallback;
+}
+
+std::vector<std::string_view> OnnxNode::texts(std::string_view attribute) const {
+  return has(attribute) ? find(attribute)->texts : std::vector<std::string_view>();
 }
 
 Extents OnnxNode::integers(std::string_view attribute, const Extents& fallback) const {

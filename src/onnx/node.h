@@ -26,7 +26,7 @@ class OnnxNode {
     return index < output_count() && !proto_.outputs[index].empty();
   }
 
-  // An input's elements, which must follow from constants and shapes.
+  // An input's elements; see ir/run_time_sizes.h.
   std::vector<Dim> dims(size_t index) const;
   // An input's elements, which must be constant.
   Extents integers(size_t index) const;
@@ -36,6 +36,7 @@ class OnnxNode {
   int64_t integer(std::string_view attribute, std::optional<int64_t> fallback = {}) const;
   double real(std::string_view attribute, std::optional<double> fallback = {}) const;
   std::string_view text(std::string_view attribute, std::string_view fallback) const;
+  std::vector<std::string_view> texts(std::string_view attribute) const;
   Extents integers(std::string_view attribute, const Extents& fallback) const;
   std::vector<double> reals(std::string_view attribute) const;
   Tensor tensor(std::string_view attribute) const;

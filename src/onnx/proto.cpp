@@ -112,6 +112,7 @@ AttributeProto parse_attribute(std::string_view bytes) {
       case 3: case 8: field.append_integers(attribute.integers); break;
       case 4: attribute.text = field.bytes(); break;
       case 5: attribute.tensor = parse_tensor(field.bytes()); break;
+      case 9: attribute.texts.push_back(field.bytes()); break;
       case 6: case 11: attribute.graphs.push_back(field.bytes()); break;
       default: field.skip();
     }

@@ -27,6 +27,7 @@ struct AttributeProto {
   std::vector<double> reals;
   std::vector<int64_t> integers;
   std::string_view text;
+  std::vector<std::string_view> texts;
   std::optional<TensorProto> tensor;
   // Serialized GraphProtos.
   std::vector<std::string_view> graphs;

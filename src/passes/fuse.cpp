@@ -58,41 +58,74 @@ std::vector<bool> find_stored(const Graph& graph,
   return stored;
 }
 
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph) : graph_(graph), translated_(graph.values.size()) {
+    b_.inherit_facts(graph.checks, graph.ranges);
+    for (const Node* input : graph.inputs()) find(input->output);
+  }
+
+  void add_alone(const Node& node) {
+    b_.set_sources(node.sources);
+    const ValueId first = b_.add(node.op, find_all(node.inputs)).id();
+    for (int i = 0; i < node.output_count; ++i) translated_[node.output + i] = {b_, first + i};
+  }
+
+  void add_step(std::span<const Node* const> group, const std::vector<bool>& stored) {
+    Body body(graph_);
+    std::vector<ValueId> results;
+    b_.set_sources({});
+    for (const Node* node : group) {
+      body.add(*node);
+      b_.add_sources(node->sources);
+      if (!stored[node->output]) continue;
+      body.output(node->output);
+      results.push_back(node->output);
+    }
+    const std::vector<Value> operands = find_all(body.inputs());
+    ValueId next = b_.add(body.finish(), operands).id();
+    for (const ValueId result : results) translated_[result] = {b_, next++};
+  }
+
+  Graph finish() {
+    b_.set_sources({});
+    for (const GraphOutput& output : graph_.outputs) b_.output(output.name, find(output.value));
+    return b_.finish();
+  }
+
+ private:
+  // Sources and Reshapes are added where they are first needed, when their symbols are known.
+  Value find(ValueId value) {
+    if (translated_[value]) return translated_[value];
+    const Node& node = graph_.producer(value);
+    return translated_[value] = b_.add(node.op, find_all(node.inputs));
+  }
+
+  std::vector<Value> find_all(std::span<const ValueId> values) {
+    std::vector<Value> found;
+    for (const ValueId value : values) found.push_back(find(value));
+    return found;
+  }
+
+  const Graph& graph_;
+  Builder b_{Builder::Mode::kVerbatim};
+  std::vector<Value> translated_;
+};
+
 }  // namespace
 
 Graph fuse(const Graph& graph) {
   const std::vector<std::vector<const Node*>> groups = fusion_groups(graph);
   const std::vector<bool> stored = find_stored(graph, groups);
-
-  Builder b(Builder::Mode::kVerbatim);
-  b.inherit_facts(graph.checks, graph.ranges);
-  std::vector<Value> translated(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    if (is_source(node.op)) translated[node.output] = b.add(node.op);
-  }
+  Fuser fuser(graph);
   for (const auto& group : groups) {
-    Body body(graph);
-    std::vector<ValueId> results;
-    b.set_sources({});
-    for (const Node* node : group) {
-      body.add(*node);
-      b.add_sources(node->sources);
-      if (!stored[node->output]) continue;
-      body.output(node->output);
-      results.push_back(node->output);
+    if (stands_alone(group[0]->op)) {
+      fuser.add_alone(*group[0]);
+    } else {
+      fuser.add_step(group, stored);
     }
-    std::vector<Value> operands;
-    for (const ValueId input : body.inputs()) operands.push_back(translated[input]);
-    ValueId next = b.add(body.finish(), operands).id();
-    for (const ValueId result : results) translated[result] = {b, next++};
   }
-  b.set_sources({});
-  for (const GraphOutput& output : graph.outputs) {
-    const Value buffer = translated[graph.beneath_views(output.value)];
-    const Shape& shape = graph.type(output.value).shape;
-    b.output(output.name, buffer.shape() == shape ? buffer : b.add(Reshape{shape}, {buffer}));
-  }
-  return b.finish();
+  return fuser.finish();
 }
 
 }  // namespace quench

@@ -5,7 +5,8 @@
 namespace quench {
 
 // Makes a Fused node of each of fusion_groups(), with the views that it reads through inside.
-// Needs the result of insert_copies(). What remains outside are sources, and Reshapes of outputs.
+// Needs the result of place_pieces(). What remains outside are sources, nodes that stand alone, and
+// Reshapes for those and for outputs.
 Graph fuse(const Graph& graph);
 
 }  // namespace quench

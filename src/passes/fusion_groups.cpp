@@ -12,10 +12,13 @@ constexpr int kNone = -1;
 
 struct Group {
   Space space;
+  // Or the node that stands alone.
   const Node* anchor = nullptr;
   bool has_row_op = false;
   std::vector<const Node*> nodes = {};
 };
+
+bool leads(const Op& op) { return is_anchor(op) || stands_alone(op); }
 
 class Grouping {
  public:
@@ -26,13 +29,14 @@ class Grouping {
   void place(const Node& node) {
     int latest = kNone;
     for (const ValueId input : node.inputs) latest = std::max(latest, source_of(input));
-    if (latest == kNone || !can_join(node, latest)) {
+    if (latest <= last_barrier_ || !can_join(node, latest)) {
       latest = static_cast<int>(groups_.size());
-      groups_.push_back({space_of(node), is_anchor(node.op) ? &node : nullptr});
+      groups_.push_back({space_of(node), leads(node.op) ? &node : nullptr});
     }
     groups_[latest].nodes.push_back(&node);
     groups_[latest].has_row_op |= is_row_op(node.op);
-    group_of_[node.output] = latest;
+    std::fill_n(group_of_.begin() + node.output, node.output_count, latest);
+    if (is_barrier(node.op)) last_barrier_ = latest;
   }
 
   // Moves a group that only one other reads into that one.
@@ -74,7 +78,7 @@ class Grouping {
   }
 
   bool reads_in_place(const Node& node, int group) const {
-    if (is_anchor(node.op) || node.as<Gather>() != nullptr) return false;
+    if (leads(node.op) || node.as<Gather>() != nullptr) return false;
     return std::ranges::all_of(node.inputs, [&](ValueId input) {
       return source_of(input) != group || keeps_rows(graph_, input);
     });
@@ -88,7 +92,7 @@ class Grouping {
     const Group& group = groups_[index];
     if (group.nodes.size() >= kLargestGroup || !reads_in_place(node, index)) return false;
     if (group.anchor == nullptr) return fits(space_of(node), is_row_op(node.op), group.space);
-    return group.anchor->as<MatMul>() != nullptr && is_elementwise(node.op) &&
+    return takes_epilogue(group.anchor->op) && is_elementwise(node.op) &&
            space_of(node) == group.space;
   }
 
@@ -109,6 +113,7 @@ class Grouping {
   const Graph& graph_;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
+  int last_barrier_ = kNone;
 };
 
 }  // namespace

@@ -14,15 +14,16 @@ struct Space {
   bool operator==(const Space&) const = default;
 };
 
-// Ops with kernels of their own, around which a step is built.
-inline bool is_anchor(const Op& op) { return is_any<MatMul, Attention, Concat>(op); }
+// Ops that are no part of any step.
+inline bool stands_alone(const Op& op) { return is_any<Concat>(op) || is_barrier(op); }
 
 // Whether the views between `value` and the node that computes it leave each row where it is.
 bool keeps_rows(const Graph& graph, ValueId value);
 
 // Every node but sources and views, once. Groups, and the nodes in each, are in an order that can
 // run. A group is one of:
-//  - a MatMul and its epilogue of elementwise ops; an Attention; a Concat
+//  - a node that stands alone; no node moves from after a barrier to ahead of it
+//  - an anchor, with its epilogue of elementwise ops if it takes one
 //  - elementwise ops, row ops, Quantize and Gather over one Space, where a value may also have one
 //    column. A Gather's operands come from outside the group.
 std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph);

@@ -5,16 +5,31 @@
 #include "ir/rebuild.h"
 
 namespace quench {
+namespace {
+
+const Op& beneath_reshape(Value value) {
+  return (value.as<Reshape>() != nullptr ? value.operand(0) : value).node().op;
+}
+
+Value copy(Value value) { return map(ScalarOp::kCopy, value); }
+
+Value with_copied_operands(Builder& b, const Node& node, std::span<const Value> operands) {
+  if (is_barrier(node.op) || node.as<Host>() != nullptr) {
+    std::vector<Value> dense;
+    for (const Value x : operands) dense.push_back(is_view(beneath_reshape(x)) ? copy(x) : x);
+    return b.add(node.op, dense);
+  }
+  const Value result = b.add(node.op, operands);
+  if (!is_view(result.node().op) || access_of(b.graph(), result.id())) return result;
+  return b.add(node.op, {copy(operands[0])});
+}
+
+}  // namespace
 
 Graph insert_copies(const Graph& graph) {
-  const auto copy_for_view = [](Builder& b, const Node& node, std::span<const Value> operands) {
-    const Value result = b.add(node.op, operands);
-    if (!is_view(result.node().op) || access_of(b.graph(), result.id())) return result;
-    return b.add(node.op, {map(ScalarOp::kCopy, operands[0])});
-  };
-  return rebuild(graph, copy_for_view, [](const GraphOutput& /*output*/, Value value) {
-    const Op& op = (value.as<Reshape>() != nullptr ? value.operand(0) : value).node().op;
-    return is_view(op) || is_source(op) ? map(ScalarOp::kCopy, value) : value;
+  return rebuild(graph, with_copied_operands, [](const GraphOutput& /*output*/, Value value) {
+    const Op& op = beneath_reshape(value);
+    return is_view(op) || is_source(op) ? copy(value) : value;
   });
 }
 

@@ -1,18 +1,29 @@
 #include "passes/pipeline.h"
 
 #include "base/fail.h"
+#include "ir/regions.h"
 #include "ir/verify.h"
 
 namespace quench {
+namespace {
 
-Pipeline& Pipeline::run(std::string_view name, const std::function<Graph(const Graph&)>& pass) {
-  accept(name, pass(graph_), {});
+Graph apply_throughout(const Graph& graph, const Pipeline::Pass& pass) {
+  return with_bodies(pass(graph), [&](const Graph& body) { return apply_throughout(body, pass); });
+}
+
+}  // namespace
+
+Pipeline& Pipeline::run(std::string_view name, const Pass& pass) {
+  accept(name, apply_throughout(graph_, pass), {});
   return *this;
 }
 
 Pipeline& Pipeline::run(std::string_view name, std::initializer_list<Rule> rules) {
   RewriteLog log;
-  accept(name, apply_rules(graph_, rules, observer_ ? &log : nullptr), log);
+  const Pass pass = [&](const Graph& graph) {
+    return apply_rules(graph, rules, observer_ ? &log : nullptr);
+  };
+  accept(name, apply_throughout(graph_, pass), log);
   return *this;
 }
 

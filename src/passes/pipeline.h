@@ -17,7 +17,10 @@ class Pipeline {
   explicit Pipeline(Graph graph, PassObserver observer = {})
       : graph_(std::move(graph)), observer_(std::move(observer)) {}
 
-  Pipeline& run(std::string_view name, const std::function<Graph(const Graph&)>& pass);
+  // Sees graph() first, and then each body of an If or a Loop in what it made.
+  using Pass = std::function<Graph(const Graph&)>;
+
+  Pipeline& run(std::string_view name, const Pass& pass);
   Pipeline& run(std::string_view name, std::initializer_list<Rule> rules);
 
   const Graph& graph() const { return graph_; }

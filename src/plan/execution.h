@@ -1,70 +1,80 @@
-// A plan at known sizes, ready to run.
+// Runs a plan segment by segment, at the sizes that the workspace has when each begins.
 #pragma once
 
-#include "plan/choices.h"
+#include <list>
+
+#include "plan/barriers.h"
+#include "plan/bound_segment.h"
 
 namespace quench {
 
-// The threads and memory that one run at a time uses. Executions of several shapes may share one.
-class Workspace {
- public:
-  explicit Workspace(int threads) : pool(threads), scratch(pool.threads()) {}
-
-  // Growing moves the memory, and loses what it held.
-  void reserve_arena(size_t bytes);
-  void reserve_scratch(size_t bytes_per_thread);
-  // Whether a run may overwrite the tensor's elements.
-  bool holds(const Tensor& tensor) const;
-
-  ThreadPool pool;
-  std::shared_ptr<std::byte> arena;
-  std::vector<std::byte*> scratch;
-
- private:
-  size_t arena_bytes_ = 0;
-  size_t scratch_bytes_ = 0;
-  std::shared_ptr<std::byte> scratch_memory_;
-};
-
 class Execution {
  public:
-  // `bindings` must have passed the graph's checks. The plan and the workspace must outlive this.
-  Execution(const Plan& plan, const Choices& choices, Bindings bindings, Workspace& workspace);
+  // All three must outlive this.
+  Execution(const Plan& plan, const Choices& choices, Workspace& workspace);
 
-  // The outputs lie in the workspace until its next run. Allocates nothing unless the arena moved.
-  std::span<const Tensor> run(std::span<const Tensor> inputs);
-
-  // Does the allocating ahead of a run: makes the arena large enough, and follows it if it moved.
-  void settle_in_arena();
-
-  // A run in parts, for the tuner: start(), then each step in order with any kernel bound for
-  // it.
-  void start(std::span<const Tensor> inputs);
-  std::unique_ptr<BoundKernel> bind_candidate(size_t step, size_t candidate);
-  void run_step(size_t step, const BoundKernel& kernel);
-  // Views of what the step has just written.
-  std::vector<Tensor> results_of(size_t step) const;
+  // A segment at sizes that it had lately allocates nothing.
+  void run(std::span<const std::byte* const> inputs);
+  // It stays there until the next run of this execution.
+  const std::byte* output(size_t index) const { return addresses_[outputs_[index]]; }
 
  private:
-  void lay_out_buffers();
-  Tensor view_of(ValueId value) const;
+  friend class StepRun;
+
+  struct SegmentState {
+    // Into Workspace::sizes, for each of Segment::symbols.
+    std::vector<const int64_t*> sizes;
+    // The last used first.
+    std::list<BoundSegment> recent;
+    Storage* kept = nullptr;
+    std::unique_ptr<Barrier> barrier;
+  };
+
+  const BoundSegment& bind(const Segment& segment, SegmentState& state);
+  void run_segment(const Segment& segment, SegmentState& state);
+  void run_step(const Step& step, const BoundKernel& kernel);
 
   const Plan& plan_;
-  const Bindings bindings_;
+  const Choices& choices_;
   Workspace& workspace_;
-  std::vector<std::unique_ptr<BoundKernel>> kernels_;
+  std::vector<SegmentState> states_;
   std::vector<ValueId> inputs_;
-  // Iota and FromDims, at these sizes.
-  std::vector<Tensor> generated_;
-  // Of the values that steps compute.
-  std::vector<std::pair<ValueId, size_t>> offsets_;
+  std::vector<ValueId> outputs_;
   std::vector<const std::byte*> addresses_;
-  size_t arena_bytes_ = 0;
-  // Where the arena was when addresses_ and outputs_ were made.
-  std::byte* arena_ = nullptr;
-  std::vector<Tensor> outputs_;
   std::vector<const std::byte*> step_inputs_;
   std::vector<std::byte*> step_outputs_;
+};
+
+// A step whose operands are ready, as a hook sees it. It is valid until a run at other sizes.
+class StepRun {
+ public:
+  StepRun(Execution& execution, const BoundSegment& segment, const Step& step,
+          const BoundKernel& kernel)
+      : execution_(&execution), segment_(&segment), step_(&step), kernel_(&kernel) {}
+
+  const Step& step() const { return *step_; }
+  const Bindings& sizes() const { return segment_->sizes; }
+
+  std::unique_ptr<BoundKernel> bind(size_t candidate) const;
+  void run(const BoundKernel& kernel) const { execution_->run_step(*step_, kernel); }
+  // With the kernel that was chosen for it.
+  void run() const { run(*kernel_); }
+
+  // Copies, as flat lists.
+  std::vector<Tensor> results() const;
+  void fill_results(std::byte byte) const;
+
+ private:
+  struct Result {
+    DType dtype = DType::kF32;
+    std::vector<std::span<std::byte>> slabs;
+  };
+  std::vector<Result> locate_results() const;
+
+  Execution* execution_;
+  const BoundSegment* segment_;
+  const Step* step_;
+  const BoundKernel* kernel_;
 };
 
 }  // namespace quench

@@ -1,11 +1,8 @@
 #include "plan/program.h"
 
-#include <algorithm>
 #include <map>
 
-#include "base/dtype.h"
 #include "base/fail.h"
-#include "base/text.h"
 
 namespace quench {
 namespace {
@@ -34,6 +31,7 @@ class Translation {
     }
     for (const GraphOutput& output : body_.outputs)
       program_.stores.push_back(known_.at(output.value));
+    program_.slabs.resize(program_.stores.size());
     return std::move(program_);
   }
 
@@ -108,33 +106,5 @@ class Translation {
 }  // namespace
 
 Program program_of(const Graph& body) { return Translation(body).finish(); }
-
-Dim count_macs(const Program& program) {
-  if (!program.anchor || is_any<Concat>(program.anchor->op)) return 0;
-  const Shape& first = program.anchor->operands[0].access.shape;
-  if (is_any<MatMul>(program.anchor->op)) return product(first) * program.space.columns;
-  const Shape& values = program.anchor->operands[2].access.shape;
-  return product(values) * first[2] + product(first) * values[2];
-}
-
-DType precision_of(const Program& program) {
-  if (program.anchor) return program.anchor->operands.back().dtype;
-  const auto floats = std::ranges::find_if(program.instructions, is_float, &Instruction::dtype);
-  return floats != program.instructions.end() ? floats->dtype : program.instructions[0].dtype;
-}
-
-std::string summary_of(const Program& program) {
-  std::vector<std::string_view> names;
-  if (program.anchor) names.push_back(name_of(program.anchor->op));
-  for (const Instruction& instruction : program.instructions) {
-    if (const Op* op = std::get_if<Op>(&instruction.action)) {
-      names.push_back(is_any<Map>(*op) ? info(instruction.as<Map>()->op).name : name_of(*op));
-    } else if (const auto* load = std::get_if<Load>(&instruction.action);
-               load != nullptr && load->indirection) {
-      names.push_back(Gather::kName);
-    }
-  }
-  return join(names, ", ", [](std::string_view name) { return std::string(name); });
-}
 
 }  // namespace quench

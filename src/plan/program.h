@@ -61,12 +61,20 @@ struct Anchor {
   Type result;
 };
 
+// Where an output is a piece of a Concat, runs of `rows` rows start `stride` elements apart.
+struct Slabs {
+  Dim rows;
+  Dim stride;
+};
+
 struct Program {
   Space space;
   std::optional<Anchor> anchor;
   std::vector<Instruction> instructions;
-  // The instruction that gives each of the step's outputs, which are dense.
+  // The instruction that gives each of the step's outputs.
   std::vector<int> stores;
+  // For each output; none if it is dense, as it always is after an anchor that takes no epilogue.
+  std::vector<std::optional<Slabs>> slabs;
 };
 
 Program program_of(const Graph& body);

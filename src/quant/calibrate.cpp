@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "data/batches.h"
 #include "lower/lower.h"
-#include "runtime/runner.h"
+#include "plan/runner.h"
 
 namespace quench {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/arrays.h"
 #include "base/stopwatch.h"
-#include "ir/bind.h"
+#include "plan/trial.h"
 
 namespace quench {
 namespace {
@@ -43,12 +43,15 @@ double median_of(std::vector<double> values) {
 
 // The candidates of steps that are alike.
 struct Contest {
-  std::vector<size_t> steps;
+  std::vector<const Step*> steps;
+  Bindings sizes;
   // For each candidate.
   std::vector<std::vector<double>> timings;
   // Those that are still in the running.
   std::vector<size_t> running;
   size_t turns = 0;
+  // How often its steps run in one run of the plan.
+  size_t visits = 0;
 
   // The order shifts each round, so that no candidate keeps meeting the same layers.
   size_t next() {
@@ -81,69 +84,27 @@ struct Contest {
 
 class Tuner {
  public:
-  Tuner(const Plan& plan, std::span<const Tensor> inputs, int threads)
-      : plan_(plan),
-        inputs_(inputs),
-        bindings_(bind_symbols(plan.graph, inputs)),
-        workspace_(threads),
-        execution_(plan, {}, bindings_, workspace_) {
-    std::map<uint64_t, size_t> by_hash;
-    for (size_t step = 0; step < plan.steps.size(); ++step) {
-      const auto [entry, is_new] = by_hash.try_emplace(plan.steps[step].hash, contests_.size());
-      if (is_new) contests_.emplace_back().timings.resize(plan.steps[step].candidates.size());
-      // Equal steps with other weights may be offered other kernels; they are left to their
-      // default.
-      Contest& contest = contests_[entry->second];
-      const bool is_alike = is_new || std::ranges::equal(plan.steps[step].candidates,
-                                                         plan.steps[contest.steps[0]].candidates,
-                                                         {}, &Candidate::name, &Candidate::name);
-      if (is_alike) contest.steps.push_back(step);
-      contest_of_.push_back(is_alike ? std::optional(entry->second) : std::nullopt);
-      auto& kernels = kernels_.emplace_back();
-      while (kernels.size() < plan.steps[step].candidates.size())
-        kernels.push_back(execution_.bind_candidate(step, kernels.size()));
-    }
+  Tuner(const Plan& plan, int threads) : plan_(plan), runner_(plan, untuned_, threads) {}
+
+  // Opens a contest for each kind of step that the run reaches. This also touches all memory once.
+  void check(std::span<const Tensor> inputs) {
+    run_trial(runner_, inputs, [&](const StepRun& run) {
+      run.run();
+      if (!entrants_.contains(&run.step())) enter(run);
+    });
   }
 
-  // Admits the candidates that give the default's result. This also touches all memory once.
-  void check() {
-    execution_.start(inputs_);
-    for (size_t step = 0; step < kernels_.size(); ++step) {
-      execution_.run_step(step, *kernels_[step][0]);
-      if (!contest_of_[step] || contests_[*contest_of_[step]].steps[0] != step) continue;
-      std::vector<size_t>& running = contests_[*contest_of_[step]].running = {0};
-      if (kernels_[step].size() == 1) continue;
-      std::vector<Tensor> expected;
-      for (const Tensor& result : execution_.results_of(step)) expected.push_back(result.clone());
-      for (size_t candidate = 1; candidate < kernels_[step].size(); ++candidate) {
-        // What a candidate fails to write must not look right.
-        for (Tensor result : execution_.results_of(step)) {
-          std::fill_n(result.mutable_data(), result.byte_size(), std::byte{0x7f});
-        }
-        execution_.run_step(step, *kernels_[step][candidate]);
-        if (std::ranges::equal(execution_.results_of(step), expected, agrees))
-          running.push_back(candidate);
-      }
-      execution_.run_step(step, *kernels_[step][0]);
-    }
-  }
-
-  void time_one_run() {
-    for (size_t step = 0; step < kernels_.size(); ++step) {
-      Contest* contest = contest_of_[step] ? &contests_[*contest_of_[step]] : nullptr;
-      const size_t candidate = contest != nullptr ? contest->next() : 0;
-      const Stopwatch stopwatch;
-      execution_.run_step(step, *kernels_[step][candidate]);
-      if (contest != nullptr) contest->timings[candidate].push_back(stopwatch.seconds());
-    }
+  void time_one_run(std::span<const Tensor> inputs) {
+    run_trial(runner_, inputs, [&](const StepRun& run) { time(run); });
     for (Contest& contest : contests_) contest.drop_laggards();
+    ++round_;
   }
 
   // Among contests that are still open and take at least 2% of a run.
   size_t fewest_timings() const {
     const auto cost = [](const Contest& contest) {
-      return median_of(contest.timings[contest.leader()]) *
-             static_cast<double>(contest.steps.size());
+      const std::vector<double>& timings = contest.timings[contest.leader()];
+      return timings.empty() ? 0 : median_of(timings) * static_cast<double>(contest.visits);
     };
     double total = 0;
     for (const Contest& contest : contests_) total += cost(contest);
@@ -158,48 +119,99 @@ class Tuner {
   TuningResult finish() const {
     TuningResult result = {{plan_.machine, {}}, {}};
     for (const Contest& contest : contests_) {
-      const Step& step = plan_.steps[contest.steps[0]];
+      const Step& step = *contest.steps[0];
       if (step.candidates.size() == 1) continue;
       // A single timing says nothing.
-      TunedSteps tuned = {contest.steps, {}, contest.fewest_timings() > 1 ? contest.leader() : 0};
+      TunedSteps tuned = {
+          contest.steps, contest.sizes, {}, contest.fewest_timings() > 1 ? contest.leader() : 0};
       for (size_t i = 0; i < step.candidates.size(); ++i) {
         const std::vector<double>& timings = contest.timings[i];
         tuned.candidates.push_back(
             {step.candidates[i].name,
              timings.empty() ? std::nullopt : std::optional(median_of(timings))});
       }
-      result.choices.entries.push_back(
-          {step.hash, step.definition->program.space.rows.evaluate(bindings_),
-           workspace_.pool.threads(), step.candidates[tuned.winner].name});
+      result.choices.entries.push_back({step.hash,
+                                        step.definition->program.space.rows.evaluate(contest.sizes),
+                                        runner_.threads(), step.candidates[tuned.winner].name});
       result.table.push_back(std::move(tuned));
     }
     return result;
   }
 
  private:
+  struct Entrant {
+    std::optional<size_t> contest;
+    // A step in a loop is timed only where it has these, its first sizes.
+    Bindings sizes;
+    std::vector<std::unique_ptr<BoundKernel>> kernels;
+  };
+
+  void enter(const StepRun& run) {
+    const Step& step = run.step();
+    Entrant& entrant = entrants_[&step];
+    const auto [entry, is_new] = by_hash_.try_emplace(step.hash, contests_.size());
+    if (is_new) contests_.emplace_back().timings.resize(step.candidates.size());
+    Contest& contest = contests_[entry->second];
+    // Equal steps with other weights may be offered other kernels; they are left to their default.
+    if (!is_new && !std::ranges::equal(step.candidates, contest.steps[0]->candidates, {},
+                                       &Candidate::name, &Candidate::name)) {
+      return;
+    }
+    contest.steps.push_back(&step);
+    entrant = {entry->second, run.sizes(), {}};
+    while (entrant.kernels.size() < step.candidates.size())
+      entrant.kernels.push_back(run.bind(entrant.kernels.size()));
+    if (!is_new) return;
+    contest.sizes = run.sizes();
+    contest.running = agreeing_candidates(run, entrant);
+  }
+
+  static std::vector<size_t> agreeing_candidates(const StepRun& run, const Entrant& entrant) {
+    std::vector<size_t> agreeing = {0};
+    if (entrant.kernels.size() == 1) return agreeing;
+    const std::vector<Tensor> expected = run.results();
+    for (size_t candidate = 1; candidate < entrant.kernels.size(); ++candidate) {
+      // What a candidate fails to write must not look right.
+      run.fill_results(std::byte{0x7f});
+      run.run(*entrant.kernels[candidate]);
+      if (std::ranges::equal(run.results(), expected, agrees)) agreeing.push_back(candidate);
+    }
+    run.run();
+    return agreeing;
+  }
+
+  void time(const StepRun& run) {
+    const Entrant& entrant = entrants_[&run.step()];
+    if (!entrant.contest || entrant.sizes != run.sizes()) return run.run();
+    Contest& contest = contests_[*entrant.contest];
+    const size_t candidate = contest.next();
+    const Stopwatch stopwatch;
+    run.run(*entrant.kernels[candidate]);
+    contest.timings[candidate].push_back(stopwatch.seconds());
+    if (round_ == 0) ++contest.visits;
+  }
+
   const Plan& plan_;
-  std::span<const Tensor> inputs_;
-  Bindings bindings_;
-  Workspace workspace_;
-  Execution execution_;
+  const Choices untuned_;
+  Runner runner_;
   std::vector<Contest> contests_;
-  // For each step.
-  std::vector<std::optional<size_t>> contest_of_;
-  std::vector<std::vector<std::unique_ptr<BoundKernel>>> kernels_;
+  std::map<uint64_t, size_t> by_hash_;
+  std::map<const Step*, Entrant> entrants_;
+  int round_ = 0;
 };
 
 }  // namespace
 
 TuningResult tune(const Plan& plan, std::span<const Tensor> inputs, const TuningOptions& options) {
-  if (std::ranges::all_of(plan.steps,
-                          [](const Step& step) { return step.candidates.size() == 1; })) {
+  if (std::ranges::all_of(all_steps(plan),
+                          [](const Step* step) { return step->candidates.size() == 1; })) {
     return {{plan.machine, {}}, {}};
   }
   const Stopwatch stopwatch;
-  Tuner tuner(plan, inputs, options.threads);
-  tuner.check();
+  Tuner tuner(plan, options.threads);
+  tuner.check(inputs);
   for (double done = 0; done < 1;) {
-    tuner.time_one_run();
+    tuner.time_one_run(inputs);
     done = std::max(static_cast<double>(tuner.fewest_timings()) / options.samples,
                     stopwatch.seconds() / options.seconds);
     if (options.progress) options.progress(std::min(done, 1.0));

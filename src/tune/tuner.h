@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "plan/execution.h"
+#include "plan/choices.h"
 
 namespace quench {
 
@@ -15,7 +15,9 @@ struct CandidateTiming {
 
 // Steps that are alike are tuned together.
 struct TunedSteps {
-  std::vector<size_t> steps;
+  std::vector<const Step*> steps;
+  // At which they were timed.
+  Bindings sizes;
   std::vector<CandidateTiming> candidates;
   size_t winner = 0;
 };
@@ -35,7 +37,8 @@ struct TuningOptions {
 };
 
 // Runs the whole plan again and again, with candidates taking turns at each step. So every timing
-// has weights as cold, and activations as warm, as a real run has.
+// has weights as cold, and activations as warm, as a real run has. Steps that
+// these inputs do not reach keep their default.
 TuningResult tune(const Plan& plan, std::span<const Tensor> inputs, const TuningOptions& options);
 
 }  // namespace quench

@@ -8,7 +8,7 @@
 #include "ir/graphs.h"
 #include "lower/lower.h"
 #include "passes/freeze.h"
-#include "plan/execution.h"
+#include "plan/runner.h"
 #include "quant/columns.h"
 
 namespace quench {
@@ -82,18 +82,14 @@ inline Plan plan_of(const Graph& graph, cpu::Isa isa = cpu::best_isa()) {
 // Steps with fewer candidates take their last. Memory starts as NaN, so that gaps show.
 inline std::vector<Tensor> run_plan(const Plan& plan, std::span<const Tensor> inputs,
                                     int threads = 1, size_t candidate = 0) {
-  Workspace workspace(threads);
-  Execution execution(plan, {}, bind_symbols(plan.graph, inputs), workspace);
-  const std::span<const Tensor> outputs = execution.run(inputs);
-  for (Tensor output : outputs) {
-    std::fill_n(output.mutable_data(), output.byte_size(), std::byte{0xff});
-  }
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
-    const size_t last = plan.steps[step].candidates.size() - 1;
-    execution.run_step(step, *execution.bind_candidate(step, std::min(candidate, last)));
-  }
+  const Choices untuned;
+  Runner runner(plan, untuned, threads);
+  runner.set_hook([&](const StepRun& run) {
+    run.fill_results(std::byte{0xff});
+    run.run(*run.bind(std::min(candidate, run.step().candidates.size() - 1)));
+  });
   std::vector<Tensor> copies;
-  for (const Tensor& output : outputs) copies.push_back(output.clone());
+  for (const Tensor& output : runner.run(inputs)) copies.push_back(output.clone());
   return copies;
 }
 

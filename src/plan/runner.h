@@ -1,7 +1,5 @@
-// Runs one plan at changing shapes.
+// Runs one plan on tensors of changing shapes.
 #pragma once
-
-#include <list>
 
 #include "plan/execution.h"
 
@@ -11,25 +9,31 @@ namespace quench {
 class Runner {
  public:
   Runner(const Plan& plan, const Choices& choices, int threads)
-      : plan_(plan), choices_(choices), workspace_(threads) {}
+      : plan_(plan), workspace_(threads), execution_(plan, choices, workspace_) {}
 
   int threads() const { return workspace_.pool.threads(); }
+  void set_hook(StepHook hook) { workspace_.hook = std::move(hook); }
 
-  // Takes the inputs in the graph's order. The outputs are valid until the next run. At shapes that
+  // Takes the inputs in the graph's order. The outputs are valid until the next run. At sizes that
   // were seen lately, nothing is allocated, unless an input is an earlier output: that is copied.
   std::span<const Tensor> run(std::span<const Tensor> inputs);
 
  private:
   struct Shaped {
     std::vector<std::pair<DType, Extents>> types;
-    Execution execution;
+    Bindings sizes;
+    std::vector<Tensor> outputs;
   };
 
+  Shaped& find_shapes(std::span<const Tensor> inputs);
+  void point_at_output(size_t index, Tensor& tensor) const;
+
   const Plan& plan_;
-  const Choices& choices_;
   Workspace workspace_;
+  Execution execution_;
   // The last used first.
   std::list<Shaped> recent_;
+  std::vector<const std::byte*> addresses_;
 };
 
 }  // namespace quench

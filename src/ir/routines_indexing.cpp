@@ -1,0 +1,7 @@
+#include "ir/routines.h"
+
+namespace quench {
+
+std::vector<Routine> indexing_routines() { return {}; }
+
+}  // namespace quench
