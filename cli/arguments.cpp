@@ -13,7 +13,7 @@ namespace {
 constexpr const char* kDataHelp =
     "an .npz keyed by input name, an .npy, NAME=FILE, or a folder of such files";
 constexpr const char* kCommandsHelp =
-    "name a command: compile, run, bench, eval or inspect\nsee `quench --help`";
+    "name a command: compile, run, bench, eval, inspect or operators\nsee `quench --help`";
 
 [[noreturn]] void fail_on_usage(const std::string& message) {
   throw Error(ErrorCode::kInvalidArgument, message);
@@ -95,6 +95,9 @@ class Parser {
         ->type_name("INPUT");
 
     add_command("inspect", "List a model's inputs, outputs and steps");
+
+    app_.add_subcommand("operators", "List the ONNX operators that quench supports")
+        ->add_flag("--json", arguments_.json, "print one JSON object");
   }
 
   std::optional<Arguments> parse(int count, char** words) {
@@ -115,6 +118,7 @@ class Parser {
     if (app_.get_subcommands().empty()) fail_on_usage(kCommandsHelp);
     const CLI::App& command = *app_.get_subcommands()[0];
     arguments_.command = command.get_name();
+    if (arguments_.command == "operators") return arguments_;
     for (const char* flag :
          {"--quant", "--calib", "--target", "--tune", "--keep-float", "--dump"}) {
       if (arguments_.compile_flag.empty() && command.count(flag) > 0)

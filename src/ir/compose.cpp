@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/dtype.h"
 #include "base/fail.h"
 
 namespace quench {
@@ -52,6 +53,8 @@ Value move_axis(Value x, int64_t from, int64_t to) {
   return transpose(x, order);
 }
 
+Value flattened(Value x) { return reshape(x, {product(x.shape())}); }
+
 Value with_size(Value x, int64_t axis, const Dim& size, std::string_view what_needs_it) {
   if (x.dim(axis) == size) return x;
   x.builder().require({Check::Relation::kEqual, x.dim(axis), size,
@@ -77,6 +80,11 @@ Value filled(Value like, double value) {
 
 Value cast(Value x, DType dtype) { return x.builder().add(Cast{dtype}, {x}); }
 
+Value as_real(Value x) {
+  if (!is_float(x.dtype())) return cast(x, DType::kF64);
+  return is_half(x.dtype()) ? cast(x, DType::kF32) : x;
+}
+
 Value map(ScalarOp op, std::span<const Value> operands) {
   Builder& b = operands[0].builder();
   Shape shape;
@@ -100,6 +108,10 @@ Value clamp(Value x, double low, double high) {
 
 Value size_value(Builder& b, const Dim& size, DType dtype) {
   return cast(b.from_dims(DType::kI64, {}, {size}), dtype);
+}
+
+Value sizes_value(Builder& b, const Shape& sizes) {
+  return b.from_dims(DType::kI64, {std::ssize(sizes)}, sizes);
 }
 
 Value along_axes(Value x, const Extents& axes, const Op& row_op) {

@@ -14,6 +14,8 @@ Value slice(Value x, const Slice& range);
 Value broadcast_to(Value x, const Shape& shape);
 Value swap_last_axes(Value x);
 Value move_axis(Value x, int64_t from, int64_t to);
+// Of rank 1.
+Value flattened(Value x);
 
 // `x` with `size` along `axis`. If the two are not provably equal, that is checked at run time.
 Value with_size(Value x, int64_t axis, const Dim& size, std::string_view what_needs_it);
@@ -25,6 +27,8 @@ Shape broadcast_shapes(const Builder& b, const Shape& first, const Shape& second
 // A constant with the type and shape of `like`.
 Value filled(Value like, double value);
 Value cast(Value x, DType dtype);
+// In a type for arithmetic on real numbers: f32 for the half types, and f64 for integers.
+Value as_real(Value x);
 Value map(ScalarOp op, std::span<const Value> operands);
 Value map(ScalarOp op, Value x);
 Value map(ScalarOp op, Value x, Value y);
@@ -43,6 +47,8 @@ inline Value operator/(Value x, double y) { return x / filled(x, y); }
 
 // A size as a value of rank 0.
 Value size_value(Builder& b, const Dim& size, DType dtype = DType::kI64);
+// Sizes as an i64 vector.
+Value sizes_value(Builder& b, const Shape& sizes);
 
 // Applies a row op with `axes` (sorted) joined into its last axis, and puts the axes back: at their
 // own sizes, or at 1 if the op leaves one element per row.

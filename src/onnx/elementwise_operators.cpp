@@ -1,9 +1,12 @@
+// Arithmetic, comparisons, logic and casts.
+#include <algorithm>
 #include <limits>
 
 #include "base/dtype.h"
 #include "base/fail.h"
-#include "base/text.h"
 #include "ir/compose.h"
+#include "ir/match.h"
+#include "onnx/arguments.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
@@ -16,14 +19,29 @@ Value unary(Builder& /*b*/, const OnnxNode& node) {
   return map(kOp, node.input(0));
 }
 
+// Before opset 7, an attribute says where in the first operand's axes the second's begin.
+Value second_operand(const OnnxNode& node) {
+  const Value y = node.input(1);
+  if (node.opset() >= 7 || !node.has("axis") || product(y.shape()) == 1) return y;
+  const int rank = node.input(0).rank();
+  const int64_t axis = resolve_axis(node.integer("axis"), rank);
+  if (axis + y.rank() > rank) {
+    fail(ErrorCode::kInvalidModel, "the shape {} does not fit {} from axis {} on",
+         to_string(y.shape()), to_string(node.input(0).shape()), axis);
+  }
+  Shape shape = y.shape();
+  shape.resize(rank - axis, 1);
+  return reshape(y, shape);
+}
+
 template <ScalarOp kOp>
 Value binary(Builder& /*b*/, const OnnxNode& node) {
-  return map(kOp, node.input(0), node.input(1));
+  return map(kOp, node.input(0), second_operand(node));
 }
 
 template <ScalarOp kOp>
 Value swapped(Builder& /*b*/, const OnnxNode& node) {
-  return map(kOp, node.input(1), node.input(0));
+  return map(kOp, second_operand(node), node.input(0));
 }
 
 template <ScalarOp kOp>
@@ -31,6 +49,10 @@ Value variadic(Builder& /*b*/, const OnnxNode& node) {
   Value result = node.input(0);
   for (const Value next : node.inputs().subspan(1)) result = map(kOp, result, next);
   return result;
+}
+
+Value mean(Builder& b, const OnnxNode& node) {
+  return variadic<kAdd>(b, node) / static_cast<double>(node.inputs().size());
 }
 
 Value identity(Builder& /*b*/, const OnnxNode& node) { return node.input(0); }
@@ -41,32 +63,62 @@ Value where(Builder& /*b*/, const OnnxNode& node) {
   return select(node.input(0), node.input(1), node.input(2));
 }
 
+Value bitwise_not(Builder& /*b*/, const OnnxNode& node) {
+  const Value x = node.input(0);
+  return map(kBitXor, x, map(kNegate, filled(x, 1)));
+}
+
+Value bit_shift(Builder& b, const OnnxNode& node) {
+  const bool left = choice(node, "direction", "", {"LEFT", "RIGHT"}) == "LEFT";
+  return left ? binary<kShiftLeft>(b, node) : binary<kShiftRight>(b, node);
+}
+
+Value error_function(Builder& /*b*/, const OnnxNode& node) {
+  const Value x = node.input(0);
+  return cast(map(kErf, is_float(x.dtype()) ? x : as_real(x)), x.dtype());
+}
+
 Value power(Builder& /*b*/, const OnnxNode& node) {
   const Value base = node.input(0);
-  const Value exponent = node.input(1);
-  const DType dtype =
-      !is_float(base.dtype()) && is_float(exponent.dtype()) ? DType::kF64 : base.dtype();
+  const Value exponent = second_operand(node);
+  DType dtype = base.dtype();
+  if (exponent.dtype() != dtype) {
+    const bool is_whole = !is_float(dtype) && !is_float(exponent.dtype());
+    dtype = is_whole ? DType::kI64 : as_real(base).dtype();
+  }
   return cast(map(kPower, cast(base, dtype), cast(exponent, dtype)), base.dtype());
 }
 
-// Without fmod, the result takes the divisor's sign.
+// Of sizes, in the form that keeps a length padded to a multiple of a window provably one.
+Value modulo_of_sizes(Builder& b, Value dividend, Value divisor) {
+  std::optional<std::vector<Dim>> sizes = dims_in(dividend);
+  const std::optional<std::vector<Dim>> by = dims_in(divisor);
+  if (dividend.as<FromDims>() == nullptr || divisor.dtype() != dividend.dtype() || !by ||
+      by->size() != 1 || divisor.rank() > dividend.rank() || !provably_at_most(1, by->front())) {
+    return {};
+  }
+  for (Dim& size : *sizes) size = size - floor_div(size, by->front()) * by->front();
+  return b.from_dims(dividend.dtype(), evaluate(dividend.shape(), {}), *sizes);
+}
+
+// Without fmod, the result takes the divisor's sign, even if it is a float's zero.
 Value modulo(Builder& b, const OnnxNode& node) {
-  const Value remainder = binary<kRemainder>(b, node);
-  if (node.integer("fmod", 0) != 0) return remainder;
+  if (node.integer("fmod", 0) != 0) return binary<kRemainder>(b, node);
   const Value divisor = node.input(1);
+  if (const Value size = modulo_of_sizes(b, node.input(0), divisor)) return size;
+  const Value remainder = binary<kRemainder>(b, node);
   const Value zero = b.scalar(divisor.dtype(), 0);
+  const Value is_downward = map(kLess, divisor, zero);
   const Value signs_differ =
-      map(kOr, map(kAnd, map(kLess, remainder, zero), map(kLess, zero, divisor)),
-          map(kAnd, map(kLess, zero, remainder), map(kLess, divisor, zero)));
-  return select(signs_differ, remainder + divisor, remainder);
+      map(kOr, map(kAnd, map(kLess, remainder, zero), map(kNot, is_downward)),
+          map(kAnd, map(kLess, zero, remainder), is_downward));
+  const Value result = select(signs_differ, remainder + divisor, remainder);
+  if (!is_float(result.dtype())) return result;
+  return select(is_downward, map(kNegate, map(kAbs, result)), map(kAbs, result));
 }
 
 Value reciprocal(Builder& /*b*/, const OnnxNode& node) {
   return filled(node.input(0), 1) / node.input(0);
-}
-
-Value relu(Builder& /*b*/, const OnnxNode& node) {
-  return map(kMax, node.input(0), filled(node.input(0), 0));
 }
 
 Value clip(Builder& /*b*/, const OnnxNode& node) {
@@ -76,13 +128,6 @@ Value clip(Builder& /*b*/, const OnnxNode& node) {
   if (node.has("max")) x = map(kMin, x, filled(x, node.real("max")));
   if (node.has_input(2)) x = map(kMin, x, node.input(2));
   return x;
-}
-
-Value gelu(Builder& b, const OnnxNode& node) {
-  const std::string_view form = node.text("approximate", "none");
-  if (form != "none" && form != "tanh")
-    fail(ErrorCode::kInvalidModel, "there is no form {}", quote(form));
-  return b.add(Gelu{form == "tanh"}, {node.input(0)});
 }
 
 // Zero and NaN stay as they are.
@@ -102,21 +147,29 @@ Value is_infinite(Builder& b, const OnnxNode& node) {
   return map(kOr, detect("detect_positive", kInfinity), detect("detect_negative", -kInfinity));
 }
 
+// The first opsets name the type, and later ones number it.
 Value cast_to(Builder& /*b*/, const OnnxNode& node) {
-  return cast(node.input(0), dtype_of(node.integer("to")));
+  constexpr std::string_view kNames[] = {"",        "FLOAT",  "UINT8",  "INT8",   "UINT16",
+                                         "INT16",   "INT32",  "INT64",  "STRING", "BOOL",
+                                         "FLOAT16", "DOUBLE", "UINT32", "UINT64"};
+  const std::string_view name = node.text("to", "");
+  const int64_t number =
+      name.empty() ? node.integer("to") : std::ranges::find(kNames, name) - std::begin(kNames);
+  return cast(node.input(0), dtype_of(number));
 }
 
 Value cast_like(Builder& /*b*/, const OnnxNode& node) {
   return cast(node.input(0), node.input(1).dtype());
 }
 
-Results dropout(Builder& b, const OnnxNode& node) {
-  if (node.has_input(2) && node.integers(2) != Extents{0}) {
-    fail(ErrorCode::kUnsupported, "it is in training mode; export the model in evaluation mode");
-  }
+Value bit_cast(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
-  const DType mask_type = node.opset() < 10 ? x.dtype() : DType::kBool;
-  return std::vector{x, broadcast_to(b.scalar(mask_type, 1), x.shape())};
+  const DType to = dtype_of(node.integer("to"));
+  if (size_of(to) != size_of(x.dtype())) {
+    fail(ErrorCode::kInvalidModel, "{} and {} differ in width", name_of(x.dtype()), name_of(to));
+  }
+  if (to == x.dtype() || (!is_float(to) && !is_float(x.dtype()))) return cast(x, to);
+  return b.add(Host{"bit_cast", {static_cast<int>(x.dtype()), static_cast<int>(to)}}, {x});
 }
 
 }  // namespace
@@ -124,20 +177,32 @@ Results dropout(Builder& b, const OnnxNode& node) {
 std::vector<Operator> elementwise_operators() {
   return {
       {"Abs", unary<kAbs>},
+      {"Acos", unary<kAcos>},
+      {"Acosh", unary<kAcosh>},
       {"Add", binary<kAdd>},
       {"And", binary<kAnd>},
+      {"Asin", unary<kAsin>},
+      {"Asinh", unary<kAsinh>},
+      {"Atan", unary<kAtan>},
+      {"Atanh", unary<kAtanh>},
+      {"BitCast", bit_cast},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", binary<kBitAnd>},
+      {"BitwiseNot", bitwise_not},
+      {"BitwiseOr", binary<kBitOr>},
+      {"BitwiseXor", binary<kBitXor>},
       {"Cast", cast_to},
       {"CastLike", cast_like},
       {"Ceil", unary<kCeil>},
       {"Clip", clip},
       {"Cos", unary<kCos>},
+      {"Cosh", unary<kCosh>},
       {"Div", binary<kDivide>},
-      {"Dropout", dropout},
       {"Equal", binary<kEqual>},
-      {"Erf", unary<kErf>},
+      {"Erf", error_function},
       {"Exp", unary<kExp>},
+      {"Expm1", unary<kExpm1>},
       {"Floor", unary<kFloor>},
-      {"Gelu", gelu},
       {"Greater", swapped<kLess>},
       {"GreaterOrEqual", swapped<kLessEqual>},
       {"Identity", identity},
@@ -146,7 +211,9 @@ std::vector<Operator> elementwise_operators() {
       {"Less", binary<kLess>},
       {"LessOrEqual", binary<kLessEqual>},
       {"Log", unary<kLog>},
+      {"Log1p", unary<kLog1p>},
       {"Max", variadic<kMax>},
+      {"Mean", mean},
       {"Min", variadic<kMin>},
       {"Mod", modulo},
       {"Mul", binary<kMultiply>},
@@ -155,14 +222,15 @@ std::vector<Operator> elementwise_operators() {
       {"Or", binary<kOr>},
       {"Pow", power},
       {"Reciprocal", reciprocal},
-      {"Relu", relu},
       {"Round", unary<kRound>},
       {"Sigmoid", unary<kSigmoid>},
       {"Sign", sign},
       {"Sin", unary<kSin>},
+      {"Sinh", unary<kSinh>},
       {"Sqrt", unary<kSqrt>},
       {"Sub", binary<kSubtract>},
       {"Sum", variadic<kAdd>},
+      {"Tan", unary<kTan>},
       {"Tanh", unary<kTanh>},
       {"Where", where},
       {"Xor", exclusive_or},

@@ -1,10 +1,11 @@
 // Operators that fold or normalize along axes.
 #include <algorithm>
-#include <numeric>
+#include <limits>
 
 #include "base/dtype.h"
-#include "base/fail.h"
 #include "ir/compose.h"
+#include "ir/run_time_sizes.h"
+#include "onnx/arguments.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
@@ -12,106 +13,90 @@ namespace {
 
 using enum ScalarOp;
 
-Extents axes_from(int64_t first, int rank) {
-  Extents axes(rank - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
+// A reduction folds `x` along `axes`, and gives the result the shape `result`.
+struct Folding {
+  Value x;
+  Extents axes;
+  Shape result;
+};
 
-Extents reduced_axes(const OnnxNode& node) {
-  const int rank = node.input(0).rank();
-  const Extents axes = resolve_axes(node.attribute_or_input("axes", 1), rank);
-  return axes.empty() && node.integer("noop_with_empty_axes", 0) == 0 ? axes_from(0, rank) : axes;
-}
-
-// `folded` has size 1 along `axes`.
-Value apply_keepdims(const OnnxNode& node, Value folded, const Extents& axes) {
-  if (node.integer("keepdims", 1) != 0) return folded;
-  Shape kept;
-  for (int axis = 0; axis < folded.rank(); ++axis) {
-    if (!std::binary_search(axes.begin(), axes.end(), axis)) kept.push_back(folded.dim(axis));
+Folding constant_folding(const OnnxNode& node, bool keeps_axes) {
+  const Value x = node.input(0);
+  Extents axes = resolve_axes(node.attribute_or_input("axes", 1), x.rank());
+  if (axes.empty() && node.integer("noop_with_empty_axes", 0) == 0) axes = axes_from(0, x.rank());
+  Shape result;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const bool is_folded = std::ranges::binary_search(axes, axis);
+    if (!is_folded || keeps_axes) result.push_back(is_folded ? 1 : x.dim(axis));
   }
-  return reshape(folded, kept);
+  return {x, axes, result};
 }
 
-// Folds `x` along the node's axes, and applies `finish` before keepdims drops them.
-Value reduce(const OnnxNode& node, ScalarOp op, Value x,
-             const std::function<Value(Value)>& finish = {}) {
-  const Extents axes = reduced_axes(node);
-  const DType stored = x.dtype() == DType::kBool ? DType::kU8 : x.dtype();
-  const Value result = cast(along_axes(cast(x, stored), axes, Reduce{op}), x.dtype());
-  return apply_keepdims(node, finish ? finish(result) : result, axes);
+// Each axis is split into a kept and a folded one, of which one has size 1.
+Folding run_time_folding(Builder& b, const OnnxNode& node, bool keeps_axes) {
+  const Value x = node.input(0);
+  const int rank = x.rank();
+  const RunTimeAxes axes(list_input(node, 1), rank);
+  const Value is_folded = axes.merge(b.scalar(DType::kBool, 1), b.scalar(DType::kBool, 0));
+  const Value own = sizes_value(b, x.shape());
+  const Value one = size_value(b, 1);
+  // Through a copy, so that the three lists are read as one.
+  const Shape sizes = sizes_in(map(
+      kCopy,
+      concat({{select(is_folded, one, own), select(is_folded, own, one), axes.in_order(own)}}, 0)));
+  Shape split;
+  Extents folded;
+  for (int axis = 0; axis < rank; ++axis) {
+    split.insert(split.end(), {sizes[axis], sizes[rank + axis]});
+    folded.push_back(2 * axis + 1);
+  }
+  return {reshape(x, split), folded,
+          keeps_axes ? Shape(sizes.begin(), sizes.begin() + rank)
+                     : Shape(sizes.end() - rank + axes.count(), sizes.end())};
 }
 
-// A half type cannot hold every count, square or sum on the way to a result that it can hold.
-Value widened(Value x) { return is_half(x.dtype()) ? cast(x, DType::kF32) : x; }
+template <Value (*kFold)(Value x, const Extents& axes)>
+Value reduce(Builder& b, const OnnxNode& node) {
+  const bool keeps_axes = node.integer("keepdims", 1) != 0;
+  const Folding folding = is_constant(node, 1) ? constant_folding(node, keeps_axes)
+                                               : run_time_folding(b, node, keeps_axes);
+  return reshape(cast(kFold(folding.x, folding.axes), folding.x.dtype()), folding.result);
+}
 
 template <ScalarOp kOp>
-Value reduce_with(Builder& /*b*/, const OnnxNode& node) {
-  return reduce(node, kOp, node.input(0));
+Value fold_with(Value x, const Extents& axes) {
+  return along_axes(x.dtype() == DType::kBool ? cast(x, DType::kU8) : x, axes, Reduce{kOp});
 }
 
-Value reduce_mean(Builder& b, const OnnxNode& node) {
-  const Value x = node.input(0);
+Value sum(Value x, const Extents& axes) { return fold_with<kAdd>(x, axes); }
+
+// A half type or a narrow integer cannot hold every count or sum on the way to a result that it
+// can.
+Value widened(Value x) {
+  if (is_float(x.dtype())) return as_real(x);
+  return size_of(x.dtype()) < sizeof(int64_t) ? cast(x, DType::kI64) : x;
+}
+
+Value mean(Value x, const Extents& axes) {
   Dim count = 1;
-  for (const int64_t axis : reduced_axes(node)) count = count * x.dim(axis);
-  return reduce(node, kAdd, widened(x), [&](Value sum) {
-    return cast(sum / size_value(b, count, sum.dtype()), x.dtype());
-  });
+  for (const int64_t axis : axes) count = count * x.dim(axis);
+  const Value total = sum(widened(x), axes);
+  return total / size_value(x.builder(), count, total.dtype());
 }
 
-Value reduce_sum_square(Builder& /*b*/, const OnnxNode& node) {
-  const Value x = widened(node.input(0));
-  return reduce(node, kAdd, x * x, [&](Value sum) { return cast(sum, node.input(0).dtype()); });
-}
+Value sum_of_squares(Value x, const Extents& axes) { return sum(widened(x) * widened(x), axes); }
+Value l1_norm(Value x, const Extents& axes) { return sum(map(kAbs, x), axes); }
+Value l2_norm(Value x, const Extents& axes) { return map(kSqrt, sum_of_squares(as_real(x), axes)); }
+Value log_sum(Value x, const Extents& axes) { return map(kLog, sum(as_real(x), axes)); }
 
-Value reduce_l1(Builder& /*b*/, const OnnxNode& node) {
-  return reduce(node, kAdd, map(kAbs, node.input(0)));
-}
-
-Value reduce_l2(Builder& /*b*/, const OnnxNode& node) {
-  const DType dtype = node.input(0).dtype();
-  const Value x = is_float(dtype) ? widened(node.input(0)) : cast(node.input(0), DType::kF64);
-  return reduce(node, kAdd, x * x, [&](Value sum) { return cast(map(kSqrt, sum), dtype); });
-}
-
-// Among the positions that hold the extreme, the first or the last. A NaN is the extreme.
-template <ScalarOp kExtreme>
-Value position_of(Builder& b, const OnnxNode& node) {
-  const Value x = node.input(0);
-  const int64_t axis = resolve_axis(node.integer("axis", 0), x.rank());
-  b.require({Check::Relation::kAtMost, 1, x.dim(axis), "an empty axis has no extreme"});
-  Value found = map(kEqual, x, along_axes(x, {axis}, Reduce{kExtreme}));
-  if (is_float(x.dtype())) found = map(kOr, found, map(kIsNan, x));
-  const bool last = node.integer("select_last_index", 0) != 0;
-  const Value candidates = select(found, positions(b, x.dim(axis), axis, x.rank()),
-                                  size_value(b, last ? Dim(0) : x.dim(axis)));
-  return apply_keepdims(node, along_axes(candidates, {axis}, Reduce{last ? kMax : kMin}), {axis});
-}
-
-// Each element is a masked sum of its whole row. That is quadratic work, which suits the use that
-// transformers make of it: numbering the tokens that are not padding.
-Value cumulative_sum(Builder& b, const OnnxNode& node) {
-  const Extents given = node.integers(1);
-  if (given.size() != 1) fail(ErrorCode::kInvalidModel, "it needs one axis");
-  const int last = node.input(0).rank() - 1;
-  const int64_t axis = resolve_axis(given[0], last + 1);
-  const Value x = move_axis(node.input(0), axis, last);
-  Value term = positions(b, x.dim(last), 1, 2);
-  Value total = positions(b, x.dim(last), 0, 2);
-  if (node.integer("reverse", 0) != 0) std::swap(term, total);
-  const Value counts = map(node.integer("exclusive", 0) != 0 ? kLess : kLessEqual, term, total);
-  Shape rows = x.shape();
-  rows.insert(rows.begin() + last, 1);
-  const Value sums = row_reduce(kAdd, select(counts, reshape(x, rows), b.scalar(x.dtype(), 0)));
-  return move_axis(reshape(sums, x.shape()), last, axis);
-}
-
-// Before opset 13, the axis and all later ones are normalized together.
-Extents softmax_axes(const OnnxNode& node) {
-  const int rank = node.input(0).rank();
-  if (node.opset() >= 13) return {resolve_axis(node.integer("axis", -1), rank)};
-  return axes_from(resolve_axis(node.integer("axis", 1), rank), rank);
+// Less the largest element, no power overflows. An infinite one would make NaN, so it is left in.
+Value log_sum_exp(Value x, const Extents& axes) {
+  x = as_real(x);
+  const Value largest = fold_with<kMax>(x, axes);
+  const Value is_finite =
+      map(kLess, map(kAbs, largest), filled(largest, std::numeric_limits<double>::infinity()));
+  const Value shift = select(is_finite, largest, filled(largest, 0));
+  return log_sum(map(kExp, x - shift), axes) + shift;
 }
 
 Value softmax(Builder& /*b*/, const OnnxNode& node) {
@@ -120,7 +105,7 @@ Value softmax(Builder& /*b*/, const OnnxNode& node) {
 
 Value log_softmax(Builder& /*b*/, const OnnxNode& node) {
   const Extents axes = softmax_axes(node);
-  const Value x = widened(node.input(0));
+  const Value x = as_real(node.input(0));
   const Value shifted = x - along_axes(x, axes, Reduce{kMax});
   return cast(shifted - map(kLog, along_axes(map(kExp, shifted), axes, Reduce{kAdd})),
               node.input(0).dtype());
@@ -145,19 +130,18 @@ Results layer_normalization(Builder& b, const OnnxNode& node) {
 
 std::vector<Operator> reduction_operators() {
   return {
-      {"ArgMax", position_of<kMax>},
-      {"ArgMin", position_of<kMin>},
-      {"CumSum", cumulative_sum},
       {"LayerNormalization", layer_normalization},
       {"LogSoftmax", log_softmax},
-      {"ReduceL1", reduce_l1},
-      {"ReduceL2", reduce_l2},
-      {"ReduceMax", reduce_with<kMax>},
-      {"ReduceMean", reduce_mean},
-      {"ReduceMin", reduce_with<kMin>},
-      {"ReduceProd", reduce_with<kMultiply>},
-      {"ReduceSum", reduce_with<kAdd>},
-      {"ReduceSumSquare", reduce_sum_square},
+      {"ReduceL1", reduce<l1_norm>},
+      {"ReduceL2", reduce<l2_norm>},
+      {"ReduceLogSum", reduce<log_sum>},
+      {"ReduceLogSumExp", reduce<log_sum_exp>},
+      {"ReduceMax", reduce<fold_with<kMax>>},
+      {"ReduceMean", reduce<mean>},
+      {"ReduceMin", reduce<fold_with<kMin>>},
+      {"ReduceProd", reduce<fold_with<kMultiply>>},
+      {"ReduceSum", reduce<sum>},
+      {"ReduceSumSquare", reduce<sum_of_squares>},
       {"Softmax", softmax},
   };
 }

@@ -1,99 +1,18 @@
-// Operators that make constants and sizes, or give the same elements another shape.
+// Operators that give the same elements another shape.
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
-#include "base/arrays.h"
+#include "base/fail.h"
 #include "ir/compose.h"
 #include "ir/match.h"
+#include "ir/run_time_sizes.h"
+#include "onnx/arguments.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
 namespace {
 
-Value constant(Builder& b, const OnnxNode& node) {
-  if (node.has("value_int")) return size_value(b, node.integer("value_int"));
-  if (node.has("value_float")) return b.scalar(DType::kF32, node.real("value_float"));
-  if (node.has("value_ints")) {
-    const Extents values = node.integers("value_ints", {});
-    return b.constant(integer_tensor_of(DType::kI64, {std::ssize(values)}, values));
-  }
-  if (node.has("value_floats")) {
-    const std::vector<double> values = node.reals("value_floats");
-    return b.constant(tensor_of(DType::kF32, {std::ssize(values)}, values));
-  }
-  return b.constant(node.tensor("value"));
-}
-
-Value constant_of_shape(Builder& b, const OnnxNode& node) {
-  const Value element =
-      node.has("value") ? b.constant(node.tensor("value")) : b.scalar(DType::kF32, 0);
-  return broadcast_to(reshape(element, {}), node.dims(0));
-}
-
-// A float scalar as a Dim, if it is a whole constant or a size that was cast.
-std::optional<Dim> whole_number(Value x) {
-  if (const std::optional<double> value = uniform_value(x)) {
-    const auto whole = convert<int32_t>(*value);
-    return whole == *value ? std::optional<Dim>(whole) : std::nullopt;
-  }
-  const Value source = beneath_views(x);
-  if (source.as<Cast>() == nullptr || is_half(x.dtype())) return std::nullopt;
-  const std::optional<std::vector<Dim>> dims = dims_in(source.operand(0));
-  return dims && dims->size() == 1 ? std::optional(dims->front()) : std::nullopt;
-}
-
-Dim steps_between(const Dim& start, const Dim& limit, int64_t step) {
-  return max(floor_div(limit - start + step - (step > 0 ? 1 : -1), step), 0);
-}
-
-Dim range_size(const OnnxNode& node) {
-  const std::optional<double> delta = uniform_value(node.input(2));
-  if (!delta || *delta == 0)
-    fail(ErrorCode::kUnsupported, "its step must be a constant other than 0");
-  if (is_integer(node.input(0).dtype())) {
-    return steps_between(node.dims(0)[0], node.dims(1)[0], node.integers(2)[0]);
-  }
-  const std::optional<Dim> first = whole_number(node.input(0));
-  const std::optional<Dim> end = whole_number(node.input(1));
-  const std::optional<Dim> step = whole_number(node.input(2));
-  if (first && end && step) return steps_between(*first, *end, step->constant());
-  const std::optional<double> start = uniform_value(node.input(0));
-  const std::optional<double> limit = uniform_value(node.input(1));
-  if (!start || !limit) {
-    fail(ErrorCode::kUnsupported,
-         "a range of floats must have constant ends, or go in whole steps");
-  }
-  return max(convert<int64_t>(std::ceil((*limit - *start) / *delta)), 0);
-}
-
-Value range(Builder& b, const OnnxNode& node) {
-  const DType dtype = node.input(0).dtype();
-  for (const size_t index : {0, 1, 2}) {
-    if (node.input(index).dtype() != dtype || product(node.input(index).shape()) != 1) {
-      fail(ErrorCode::kInvalidModel, "it needs three scalars of one type");
-    }
-  }
-  // A half type cannot hold every position.
-  const DType wide = is_half(dtype) ? DType::kF32 : dtype;
-  const auto scalar = [&](size_t index) { return cast(reshape(node.input(index), {}), wide); };
-  return cast(cast(b.add(Iota{range_size(node)}), wide) * scalar(2) + scalar(0), dtype);
-}
-
-Value shape(Builder& b, const OnnxNode& node) {
-  const Shape& whole = node.input(0).shape();
-  const auto position = [&](std::string_view attribute, int64_t fallback) {
-    const int64_t index = node.integer(attribute, fallback);
-    return std::clamp<int64_t>(index < 0 ? index + std::ssize(whole) : index, 0, std::ssize(whole));
-  };
-  const int64_t start = position("start", 0);
-  const int64_t end = std::max(start, position("end", std::ssize(whole)));
-  return b.from_dims(DType::kI64, {end - start}, {whole.begin() + start, whole.begin() + end});
-}
-
-Value size(Builder& b, const OnnxNode& node) {
-  return size_value(b, product(node.input(0).shape()));
-}
+using enum ScalarOp;
 
 // Reshaping [broadcast(a, b), ..] to [a, ..] keeps its meaning only where the broadcast is a.
 Shape with_broadcasts_settled(Builder& b, Shape from, const Shape& to) {
@@ -124,10 +43,51 @@ Shape with_zeros_copied(Value x, Shape target) {
   return target;
 }
 
+// The sizes that are known now, which an exporter has joined with those that are not.
+void note_known_sizes(Value list, std::span<std::optional<Dim>> known) {
+  if (const std::optional<std::vector<Dim>> dims = dims_in(list)) {
+    std::ranges::copy(*dims, known.begin());
+  } else if (list.as<Concat>() != nullptr) {
+    for (size_t i = 0; i < list.node().inputs.size(); ++i) {
+      const Dim& count = list.operand(i).dim(0);
+      if (!count.is_constant()) return;
+      note_known_sizes(list.operand(i), known.first(count.constant()));
+      known = known.subspan(count.constant());
+    }
+  }
+}
+
+// Where a size is known only at run time, the rules for 0 and -1 are applied there.
+Shape target_of(Builder& b, Value x, Value list, bool copies_zeros) {
+  std::vector<std::optional<Dim>> known(list.dim(0).constant());
+  note_known_sizes(list, known);
+  Shape target;
+  for (const std::optional<Dim>& size : known) target.push_back(size.value_or(1));
+  if (copies_zeros) target = with_zeros_copied(x, target);
+  if (std::count(known.begin(), known.end(), std::nullopt) == 0) return target;
+
+  Value sizes = list;
+  if (copies_zeros) {
+    Shape own = x.shape();
+    own.resize(known.size(), 0);
+    sizes = select(map(kEqual, sizes, filled(sizes, 0)), sizes_value(b, own), sizes);
+  }
+  const Value rest = size_value(b, product(x.shape())) / map(kAbs, row_reduce(kMultiply, sizes));
+  const Value is_open = map(kEqual, sizes, filled(sizes, -1));
+  const Value open_count = row_reduce(kAdd, cast(is_open, DType::kI64));
+  const Shape read = sizes_in(
+      select(map(kAnd, is_open, map(kEqual, open_count, filled(open_count, 1))), rest, sizes));
+  for (size_t i = 0; i < known.size(); ++i) {
+    if (!known[i] || known[i] == -1) target[i] = read[i];
+  }
+  return target;
+}
+
 Value reshape_to(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
-  Shape target = node.dims(1);
-  if (node.integer("allowzero", 0) == 0) target = with_zeros_copied(x, target);
+  const Value list =
+      node.opset() < 5 ? sizes_value(b, to_shape(node.integers("shape", {}))) : list_input(node, 1);
+  Shape target = target_of(b, x, list, node.integer("allowzero", 0) == 0);
   const Dim total = product(with_broadcasts_settled(b, x.shape(), target));
   if (const auto open = std::find(target.begin(), target.end(), -1); open != target.end()) {
     *open = 1;
@@ -144,8 +104,18 @@ Value flatten(Builder& /*b*/, const OnnxNode& node) {
   return reshape(x, {product(sizes.first(axis)), product(sizes.subspan(axis))});
 }
 
+Value squeeze_at_run_time(Builder& b, Value x, const RunTimeAxes& axes) {
+  const Value own = sizes_value(b, x.shape());
+  const Shape sizes = sizes_in(axes.in_order(own));
+  for (const Dim& size : std::span(sizes).first(axes.count())) {
+    b.require({Check::Relation::kEqual, size, 1, "squeezing needs size 1 along its axes"});
+  }
+  return reshape(x, {sizes.begin() + axes.count(), sizes.end()});
+}
+
 Value squeeze(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
+  if (!is_constant(node, 1)) return squeeze_at_run_time(b, x, {list_input(node, 1), x.rank()});
   const Extents axes = resolve_axes(node.attribute_or_input("axes", 1), x.rank());
   Shape kept;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -156,7 +126,7 @@ Value squeeze(Builder& b, const OnnxNode& node) {
     }
     kept.push_back(size);
     if (!axes.empty() || size.is_constant()) continue;
-    b.require({Check::Relation::kAtMost, 2, size,
+    b.require({Check::Relation::kAtMost, 1, max(size - 1, 1 - size),
                fmt::format("squeezing with no axes would change rank where {} is 1; fix that size "
                            "with --dim or --shape",
                            to_string(size))});
@@ -164,8 +134,13 @@ Value squeeze(Builder& b, const OnnxNode& node) {
   return reshape(x, kept);
 }
 
-Value unsqueeze(Builder& /*b*/, const OnnxNode& node) {
+Value unsqueeze(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
+  if (!is_constant(node, 1)) {
+    const Value list = list_input(node, 1);
+    const RunTimeAxes axes(list, x.rank() + list.dim(0).constant());
+    return reshape(x, sizes_in(axes.merge(size_value(b, 1), sizes_value(b, x.shape()))));
+  }
   const Extents axes = node.attribute_or_input("axes", 1);
   Shape target = x.shape();
   for (const int64_t axis : resolve_axes(axes, x.rank() + std::ssize(axes))) {
@@ -181,12 +156,13 @@ Value permute(Builder& /*b*/, const OnnxNode& node) {
 }
 
 Value expand(Builder& b, const OnnxNode& node) {
-  return broadcast_to(node.input(0), broadcast_shapes(b, node.input(0).shape(), node.dims(1)));
+  return broadcast_to(node.input(0),
+                      broadcast_shapes(b, node.input(0).shape(), sizes_in(list_input(node, 1))));
 }
 
 Value tile(Builder& /*b*/, const OnnxNode& node) {
   const Value x = node.input(0);
-  const std::vector<Dim> repeats = node.dims(1);
+  const std::vector<Dim> repeats = sizes_in(list_input(node, 1));
   if (std::ssize(repeats) != x.rank())
     fail(ErrorCode::kInvalidModel, "it needs a count for each axis");
   Shape single;
@@ -200,16 +176,65 @@ Value tile(Builder& /*b*/, const OnnxNode& node) {
   return reshape(broadcast_to(reshape(x, single), repeated), joined);
 }
 
+// The squares of pixels that DepthToSpace and SpaceToDepth move.
+struct Blocks {
+  int64_t size;
+  // Whether the channel is the slowest part of the depth, rather than the fastest.
+  bool channel_first;
+};
+
+Blocks blocks_of(const OnnxNode& node) {
+  need_rank(node.input(0), 4);
+  const int64_t size = node.integer("blocksize");
+  if (size < 1) fail(ErrorCode::kInvalidModel, "its block size is {}", size);
+  return {size, choice(node, "mode", "DCR", {"DCR", "CRD"}) == "CRD"};
+}
+
+// The number of blocks along an axis.
+Dim whole_blocks(Value x, int64_t axis, const Dim& block) {
+  const Dim count = floor_div(x.dim(axis), block);
+  x.builder().require({Check::Relation::kEqual, count * block, x.dim(axis),
+                       fmt::format("axis {} of the shape {} is no multiple of {}", axis,
+                                   to_string(x.shape()), to_string(block))});
+  return count;
+}
+
+Value depth_to_space(Builder& /*b*/, const OnnxNode& node) {
+  const auto [size, channel_first] = blocks_of(node);
+  const Value x = node.input(0);
+  const Dim channels = whole_blocks(x, 1, Dim(size) * size);
+  const Value spread =
+      channel_first ? transpose(reshape(x, {x.dim(0), channels, size, size, x.dim(2), x.dim(3)}),
+                                {0, 1, 4, 2, 5, 3})
+                    : transpose(reshape(x, {x.dim(0), size, size, channels, x.dim(2), x.dim(3)}),
+                                {0, 3, 4, 1, 5, 2});
+  return reshape(spread, {x.dim(0), channels, x.dim(2) * size, x.dim(3) * size});
+}
+
+Value space_to_depth(Builder& /*b*/, const OnnxNode& node) {
+  const auto [size, channel_first] = blocks_of(node);
+  const Value x = node.input(0);
+  const Dim height = whole_blocks(x, 2, size);
+  const Dim width = whole_blocks(x, 3, size);
+  const Value stacked =
+      transpose(reshape(x, {x.dim(0), x.dim(1), height, size, width, size}),
+                channel_first ? Extents{0, 1, 3, 5, 2, 4} : Extents{0, 3, 5, 1, 2, 4});
+  return reshape(stacked, {x.dim(0), x.dim(1) * size * size, height, width});
+}
+
 }  // namespace
 
 std::vector<Operator> shape_operators() {
   return {
-      {"Constant", constant}, {"ConstantOfShape", constant_of_shape},
-      {"Expand", expand},     {"Flatten", flatten},
-      {"Range", range},       {"Reshape", reshape_to},
-      {"Shape", shape},       {"Size", size},
-      {"Squeeze", squeeze},   {"Tile", tile},
-      {"Transpose", permute}, {"Unsqueeze", unsqueeze},
+      {"DepthToSpace", depth_to_space},
+      {"Expand", expand},
+      {"Flatten", flatten},
+      {"Reshape", reshape_to},
+      {"SpaceToDepth", space_to_depth},
+      {"Squeeze", squeeze},
+      {"Tile", tile},
+      {"Transpose", permute},
+      {"Unsqueeze", unsqueeze},
   };
 }
 
