@@ -115,15 +115,20 @@ Value definition(const Gelu& op, Operands operands) {
 }
 
 Value definition(const Attention& op, Operands operands) {
-  Value scores = matmul(operands[0], swap_last_axes(operands[1])) * op.scale;
-  if (operands.size() == 4) {
-    const Value mask = operands[3];
-    scores =
-        op.mask_replaces ? select(map(kEqual, mask, filled(mask, 0)), scores, mask) : scores + mask;
+  // The query heads that share a head of `shared` are one tall matrix.
+  const auto product = [](Value x, Value shared) {
+    const Dim rows = floor_div(x.dim(1), shared.dim(1)) * x.dim(2);
+    return reshape(matmul(reshape(x, {x.dim(0), shared.dim(1), rows, x.dim(3)}), shared),
+                   {x.dim(0), x.dim(1), x.dim(2), shared.dim(3)});
+  };
+  Value scores = product(operands[0], swap_last_axes(operands[1])) * op.scale;
+  for (const Value& mask : operands.subspan(3)) {
+    const bool replaces = op.mask_replaces && &mask == &operands.back();
+    scores = replaces ? select(map(kEqual, mask, filled(mask, 0)), scores, mask) : scores + mask;
   }
   Value weights = scores.builder().add(Softmax{}, {scores});
   if (op.nan_to_zero) weights = select(map(kIsNan, weights), filled(weights, 0), weights);
-  return transpose(matmul(weights, operands[2]), {0, 2, 1, 3});
+  return transpose(product(weights, operands[2]), {0, 2, 1, 3});
 }
 
 }  // namespace

@@ -205,16 +205,18 @@ class Inference {
   Type operator()(const Gelu& /*op*/) const { return floats(0); }
 
   Type operator()(const Attention& /*op*/) const {
-    need(in_.size() == 3 || in_.size() == 4, "three or four operands");
+    need(in_.size() >= 3 && in_.size() <= 5, "three to five operands");
     for (const Type& operand : in_) {
       need(operand.rank() == 4 && is_float(operand.dtype) && operand.dtype == in_[0].dtype,
            "floats of one type and rank 4");
     }
     const Shape& q = in_[0].shape;
     const Shape& v = in_[2].shape;
-    need(in_[1].shape == Shape{q[0], q[1], v[2], q[3]} && v[0] == q[0] && v[1] == q[1] &&
-             (in_.size() == 3 || in_[3].shape == Shape{q[0], q[1], q[2], v[2]}),
-         "shapes [B, H, M, D], [B, H, N, D], [B, H, N, E] and [B, H, M, N]");
+    bool fits = in_[1].shape == Shape{q[0], v[1], v[2], q[3]} && v[0] == q[0];
+    for (const Type& mask : in_.subspan(3)) fits &= mask.shape == Shape{q[0], q[1], q[2], v[2]};
+    need(fits, "shapes [B, H, M, D], [B, G, N, D], [B, G, N, E] and [B, H, M, N]");
+    check(Relation::kEqual, floor_div(q[1], v[1]) * v[1], q[1],
+          "needs a multiple of the keys' " + to_string(v[1]) + " heads");
     return {in_[0].dtype, {q[0], q[2], q[1], v[3]}};
   }
 
