@@ -11,25 +11,25 @@
 
 namespace quench {
 
-void Signature::need(bool condition, std::string_view what) const {
+void HostSignature::need(bool condition, std::string_view what) const {
   if (condition) return;
   fail(ErrorCode::kInvalidModel, "{} needs {}, but has ({})", op_.routine, what,
        join(operands_, ", ", [](const Type& type) { return to_string(type); }));
 }
 
-void Signature::takes(size_t operands, size_t integers) const {
+void HostSignature::takes(size_t operands, size_t integers) const {
   need(operands_.size() == operands && op_.integers.size() == integers,
        fmt::format("{} operands and {} integers", operands, integers));
 }
 
-const Type& Signature::floats(size_t index, int rank) const {
+const Type& HostSignature::floats(size_t index, int rank) const {
   const Type& type = operands_[index];
   need((type.dtype == DType::kF32 || type.dtype == DType::kF64) && type.rank() == rank,
        fmt::format("f32 or f64 of rank {}", rank));
   return type;
 }
 
-void Signature::matches(size_t index, const Type& type) const {
+void HostSignature::matches(size_t index, const Type& type) const {
   const Type& given = operands_[index];
   need(given.dtype == type.dtype && given.rank() == type.rank(), to_string(type));
   for (int axis = 0; axis < type.rank(); ++axis) {
@@ -40,7 +40,7 @@ void Signature::matches(size_t index, const Type& type) const {
   }
 }
 
-void Signature::within(size_t index, int64_t low, int64_t high, std::string_view what) const {
+void HostSignature::within(size_t index, int64_t low, int64_t high, std::string_view what) const {
   const Dim& value = op_.integers[index];
   const std::string reason =
       fmt::format("{} must be from {} to {}, but is {}", what, low, high, to_string(value));
@@ -54,7 +54,7 @@ using Types = std::span<const Type>;
 
 // (x [.., n, n]) -> [..]
 Type determinant_type(const Host& op, Types operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(1, 0);
   Type type = signature.floats(0, std::max(operands[0].rank(), 2));
   type.shape.back() = type.shape.end()[-2];
@@ -98,7 +98,7 @@ void determinant(const RoutineCall& call) {
 // (x [N, rows, groups, width]) -> [2, N, groups * width]: for each channel, the mean and then the
 // variance of its group.
 Type moments_type(const Host& op, Types operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(1, 0);
   const Type& x = signature.floats(0, 4);
   return {x.dtype, {2, x.shape[0], x.shape[2] * x.shape[3]}};

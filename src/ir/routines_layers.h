@@ -10,9 +10,9 @@ enum class Interpolation : uint8_t { kLinear, kCubic, kNearest };
 enum class Outside : uint8_t { kZero, kBorder, kMirrorAtCentres, kMirrorAtEdges };
 
 // Checks a Host node for its routine's type rule.
-class Signature {
+class HostSignature {
  public:
-  Signature(const Host& op, std::span<const Type> operands, std::vector<Check>& checks)
+  HostSignature(const Host& op, std::span<const Type> operands, std::vector<Check>& checks)
       : op_(op), operands_(operands), checks_(checks) {}
 
   void takes(size_t operands, size_t integers) const;
@@ -29,7 +29,7 @@ class Signature {
   std::vector<Check>& checks_;
 };
 
-// Calls `visitor` with a zero of the type that Signature::floats accepted.
+// Calls `visitor` with a zero of the type that HostSignature::floats accepted.
 template <class Visitor>
 void visit_floats(DType dtype, const Visitor& visitor) {
   dtype == DType::kF32 ? visitor(0.0f) : visitor(0.0);

@@ -148,7 +148,7 @@ class Transform {
 // The samples are cut to the length, or padded with zeros.
 Type fourier_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
   constexpr int64_t kLongest = int64_t{1} << 28;
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(1, 3);
   const Type& x = signature.floats(0, 4);
   signature.within(0, 1, kLongest, "the length of a transform");

@@ -11,7 +11,7 @@
 namespace quench {
 namespace {
 
-Type pooled_type(const Signature& signature, const Host& op) {
+Type pooled_type(const HostSignature& signature, const Host& op) {
   const Type& images = signature.floats(0, 4);
   const Dim& count = signature.floats(1, 2).shape[0];
   signature.matches(1, {images.dtype, {count, 4}});
@@ -125,7 +125,7 @@ void add_sample(const T* image, const typename Samples<T>::Pair& y,
 
 // Its further integers are the sampling ratio, is_centred and takes_max.
 Type roi_align_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(3, 5);
   signature.within(2, 0, 1024, "sampling_ratio");
   return pooled_type(signature, op);
@@ -163,7 +163,7 @@ void roi_align(const RoutineCall& call) {
 }
 
 Type roi_max_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(3, 2);
   return pooled_type(signature, op);
 }

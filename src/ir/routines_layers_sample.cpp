@@ -14,7 +14,7 @@ constexpr int kMostAxes = 6;
 // (images [N, spatial.., C], points [N, P, spatial axes] in pixels) with the integers Interpolation
 // and Outside -> [N, P, C]
 Type sample_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(2, 2);
   const Type& images = signature.floats(0, std::clamp(operands[0].rank(), 3, kMostAxes + 2));
   const Dim& count = signature.floats(1, 3).shape[1];
@@ -125,7 +125,7 @@ void sample(const RoutineCall& call) {
 // (x [A, K, B, L, C]) with the integers size, stride, dilation and pad -> [A, B, size, C], where
 // x[a, k, b, l, c] is added at l * stride + k * dilation - pad if that is inside.
 Type overlap_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(1, 4);
   const bool is_whole = operands[0].dtype == DType::kI64 && operands[0].rank() == 5;
   const Type& x = is_whole ? operands[0] : signature.floats(0, 5);

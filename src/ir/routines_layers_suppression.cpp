@@ -13,7 +13,7 @@ namespace {
 // exceed or NaN) with the integers room for each class and is_centred -> [1 + B * C * room, 3].
 // The first element counts the rows after the first that hold (batch, class, box).
 Type suppression_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
-  const Signature signature(op, operands, checks);
+  const HostSignature signature(op, operands, checks);
   signature.takes(5, 2);
   const Shape& scores = signature.floats(1, 3).shape;
   signature.matches(0, {DType::kF32, {scores[0], scores[2], 4}});
