@@ -75,6 +75,7 @@ class Builder {
 
   // Nodes and checks made from now on come from these.
   void set_sources(std::vector<Source> sources) { sources_ = std::move(sources); }
+  const std::vector<Source>& sources() const { return sources_; }
   void add_sources(std::span<const Source> more) { merge_sources(sources_, more); }
 
   // Proves `check`, fails, or leaves it for when shapes are known.

@@ -53,6 +53,19 @@ Value simpler(const Broadcast& op, Operands operands, const Type& /*type*/) {
   return x.as<Broadcast>() != nullptr ? broadcast_to(x.operand(0), op.shape) : Value();
 }
 
+// A run that lies within one piece is read from there.
+Value slice_of_piece(const Slice& op, Value joined) {
+  if (op.step != 1) return {};
+  Dim start = op.start;
+  for (size_t i = 0; i < joined.node().inputs.size() && provably_at_most(0, start); ++i) {
+    const Value piece = joined.operand(i);
+    if (provably_at_most(start + op.size, piece.dim(op.axis)))
+      return slice(piece, {op.axis, start, op.size});
+    start = start - piece.dim(op.axis);
+  }
+  return {};
+}
+
 Value simpler(const Slice& op, Operands operands, const Type& type) {
   const Value x = operands[0];
   if (op.start == 0 && op.step == 1 && op.size == x.dim(op.axis)) return x;
@@ -60,6 +73,8 @@ Value simpler(const Slice& op, Operands operands, const Type& type) {
     return slice(x.operand(0),
                  {op.axis, first->start + op.start * first->step, op.size, first->step * op.step});
   }
+  if (const auto* joined = x.as<Concat>(); joined != nullptr && joined->axis == op.axis)
+    return slice_of_piece(op, x);
   if (x.as<Broadcast>() == nullptr) return {};
   const Value small = x.operand(0);
   if (small.dim(op.axis) == 1) return broadcast_to(small, type.shape);
@@ -108,11 +123,36 @@ Value simpler(const Cast& op, Operands operands, const Type& type) {
                                          : compute_before_broadcast(op, operands, type);
 }
 
+// For a run of constant bounds that is cut from a Concat along `axis`, its part of each piece.
+// Chains of x[a:b] = y then come to one Concat.
+std::vector<Value> parts_of(Value piece, int64_t axis) {
+  constexpr size_t kMostPieces = 32;
+  const auto* run = piece.as<Slice>();
+  if (run == nullptr || run->axis != axis || run->step != 1) return {piece};
+  const Value joined = piece.operand(0);
+  if (joined.as<Concat>() == nullptr || joined.as<Concat>()->axis != axis ||
+      joined.node().inputs.size() > kMostPieces || !static_extents({{run->start, run->size, joined.dim(axis)}})) {
+    return {piece};
+  }
+  std::vector<Value> parts;
+  Dim start = run->start;
+  for (size_t i = 0; i < joined.node().inputs.size(); ++i) {
+    const Dim& size = joined.operand(i).dim(axis);
+    if (!size.is_constant()) return {piece};
+    const Dim first = max(start, 0);
+    const Dim count = min(start + run->size, size) - first;
+    if (count.constant() > 0) parts.push_back(slice(joined.operand(i), {axis, first, count}));
+    start = start - size;
+  }
+  return parts;
+}
+
 Value simpler(const Concat& op, Operands operands, const Type& /*type*/) {
-  std::vector<Value> pieces(operands.begin(), operands.end());
+  std::vector<Value> pieces;
+  for (const Value piece : operands) std::ranges::copy(parts_of(piece, op.axis), std::back_inserter(pieces));
   std::erase_if(pieces, [&](Value piece) { return piece.dim(op.axis) == 0; });
   if (pieces.size() <= 1) return pieces.empty() ? operands[0] : pieces[0];
-  return pieces.size() < operands.size() ? operands[0].builder().add(op, pieces) : Value();
+  return std::ranges::equal(pieces, operands) ? Value() : operands[0].builder().add(op, pieces);
 }
 
 // One index that is known from shapes is a view.

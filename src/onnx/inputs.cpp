@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "onnx/tensor_reader.h"
+#include "onnx/library.h"
 
 namespace quench::onnx {
 namespace {
@@ -43,7 +43,8 @@ class Symbols {
 };
 
 Input declared_input(const ValueInfoProto& info, const ShapeRequests& requests, Symbols& symbols) {
-  if (!info.is_tensor) fail(ErrorCode::kUnsupported, "it is not a tensor");
+  if (!info.is_tensor)
+    fail(ErrorCode::kUnsupported, "it is not a tensor; sequences and maps cannot be inputs");
   Input input = {std::string(info.name), dtype_of(info.element_type), {}};
   if (info.shape) {
     for (const DimensionProto& size : *info.shape) {
@@ -80,13 +81,12 @@ void fix_shape(const std::vector<Input>& inputs, const std::string& name, const 
 
 }  // namespace
 
-ModelInputs model_inputs(const GraphProto& graph, const ShapeRequests& requests) {
-  std::set<std::string_view> constants;
-  for (const TensorProto& initializer : graph.initializers) constants.insert(initializer.name);
+ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests) {
   Symbols symbols;
   ModelInputs result;
-  for (const ValueInfoProto& info : graph.inputs) {
-    if (constants.contains(info.name)) continue;
+  for (const ValueInfoProto& info : graph.proto.inputs) {
+    if (graph.constants.contains(info.name) && !requests.shapes.contains(std::string(info.name)))
+      continue;
     result.inputs.push_back(with_context([&] { return "input " + quote(info.name); },
                                          [&] { return declared_input(info, requests, symbols); }));
   }

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "onnx/proto.h"
 
 namespace quench::onnx {
+
+struct LoadedGraph;
 
 struct ShapeRequests {
   // A range of one size makes the symbol a constant.
@@ -17,7 +18,7 @@ struct ModelInputs {
   std::vector<SymbolRange> ranges;
 };
 
-// Inputs that have an initializer are constants, and are left out.
-ModelInputs model_inputs(const GraphProto& graph, const ShapeRequests& requests);
+// Inputs that have an initializer are constants, and are left out, unless a shape is requested.
+ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests);
 
 }  // namespace quench::onnx

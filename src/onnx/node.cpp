@@ -74,8 +74,15 @@ std::vector<double> OnnxNode::reals(std::string_view attribute) const {
 
 Tensor OnnxNode::tensor(std::string_view attribute) const {
   const AttributeProto* found = find(attribute);
-  if (found == nullptr || !found->tensor) fail_on_attribute(attribute, "a dense tensor");
+  if (found != nullptr && found->sparse_tensor) return tensors_.read(*found->sparse_tensor);
+  if (found == nullptr || !found->tensor) fail_on_attribute(attribute, "a tensor");
   return tensors_.read(*found->tensor);
+}
+
+std::string_view OnnxNode::graph(std::string_view attribute) const {
+  const AttributeProto* found = find(attribute);
+  if (found == nullptr || found->graphs.size() != 1) fail_on_attribute(attribute, "one graph");
+  return found->graphs[0];
 }
 
 Extents OnnxNode::attribute_or_input(std::string_view attribute, size_t index) const {

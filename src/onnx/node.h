@@ -40,6 +40,8 @@ class OnnxNode {
   Extents integers(std::string_view attribute, const Extents& fallback) const;
   std::vector<double> reals(std::string_view attribute) const;
   Tensor tensor(std::string_view attribute) const;
+  // Serialized.
+  std::string_view graph(std::string_view attribute) const;
 
   // A list that older opsets give as an attribute and newer ones as an input. Empty if left out.
   Extents attribute_or_input(std::string_view attribute, size_t index) const;

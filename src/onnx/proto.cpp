@@ -102,7 +102,24 @@ std::string_view without_alias(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
+void add_opset(Opsets& opsets, std::string_view entry) {
+  opsets[without_alias(find_bytes(entry, 1).value_or(""))] = find_integer(entry, 2).value_or(0);
+}
+
 // clang-format off
+SparseTensorProto parse_sparse_tensor(std::string_view bytes) {
+  SparseTensorProto tensor;
+  for_each_field(bytes, [&](Field field) {
+    switch (field.number()) {
+      case 1: tensor.values = parse_tensor(field.bytes()); break;
+      case 2: tensor.indices = parse_tensor(field.bytes()); break;
+      case 3: field.append_integers(tensor.dims); break;
+      default: field.skip();
+    }
+  });
+  return tensor;
+}
+
 AttributeProto parse_attribute(std::string_view bytes) {
   AttributeProto attribute;
   for_each_field(bytes, [&](Field field) {
@@ -113,6 +130,8 @@ AttributeProto parse_attribute(std::string_view bytes) {
       case 4: attribute.text = field.bytes(); break;
       case 5: attribute.tensor = parse_tensor(field.bytes()); break;
       case 9: attribute.texts.push_back(field.bytes()); break;
+      case 21: attribute.reference = field.bytes(); break;
+      case 22: attribute.sparse_tensor = parse_sparse_tensor(field.bytes()); break;
       case 6: case 11: attribute.graphs.push_back(field.bytes()); break;
       default: field.skip();
     }
@@ -130,18 +149,39 @@ NodeProto parse_node(std::string_view bytes) {
       case 4: node.op_type = field.bytes(); break;
       case 5: node.attributes.push_back(parse_attribute(field.bytes())); break;
       case 7: node.domain = without_alias(field.bytes()); break;
+      case 8: node.overload = field.bytes(); break;
       case 9: add_entry(node.metadata, field.bytes()); break;
       default: field.skip();
     }
   });
   return node;
 }
+
+FunctionProto parse_function(std::string_view bytes) {
+  FunctionProto function;
+  for_each_field(bytes, [&](Field field) {
+    switch (field.number()) {
+      case 1: function.name = field.bytes(); break;
+      case 4: function.body.inputs.push_back({field.bytes()}); break;
+      case 5: function.body.outputs.push_back({field.bytes()}); break;
+      case 7: function.body.nodes.push_back(parse_node(field.bytes())); break;
+      case 9: add_opset(function.opsets, field.bytes()); break;
+      case 10: function.domain = without_alias(field.bytes()); break;
+      case 11: function.defaults.push_back(parse_attribute(field.bytes())); break;
+      case 13: function.overload = field.bytes(); break;
+      default: field.skip();
+    }
+  });
+  return function;
+}
 // clang-format on
 
 ValueInfoProto parse_value_info(std::string_view bytes) {
   ValueInfoProto info;
   info.name = find_bytes(bytes, 1).value_or("");
-  const auto tensor_type = find_bytes(find_bytes(bytes, 2).value_or(""), 1);
+  std::string_view type = find_bytes(bytes, 2).value_or("");
+  if (const auto optional = find_bytes(type, 9)) type = find_bytes(*optional, 1).value_or("");
+  const auto tensor_type = find_bytes(type, 1);
   if (!tensor_type) return info;
   info.is_tensor = true;
   info.element_type = static_cast<int32_t>(find_integer(*tensor_type, 1).value_or(0));
@@ -186,7 +226,7 @@ GraphProto parse_graph(std::string_view bytes) {
       case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
       case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: graph.has_sparse_initializers = true; field.skip(); break;
+      case 15: graph.sparse_initializers.push_back(parse_sparse_tensor(field.bytes())); break;
       default: field.skip();
     }
   });
@@ -200,9 +240,9 @@ ModelProto parse_model(std::string_view bytes) {
     if (field.number() == 7) {
       model.graph = parse_graph(field.bytes());
     } else if (field.number() == 8) {
-      const std::string_view opset = field.bytes();
-      model.opsets[without_alias(find_bytes(opset, 1).value_or(""))] =
-          find_integer(opset, 2).value_or(0);
+      add_opset(model.opsets, field.bytes());
+    } else if (field.number() == 25) {
+      model.functions.push_back(parse_function(field.bytes()));
     } else {
       field.skip();
     }

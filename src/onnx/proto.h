@@ -21,6 +21,12 @@ struct TensorProto {
   std::map<std::string_view, std::string_view> external_data;
 };
 
+struct SparseTensorProto {
+  TensorProto values;
+  TensorProto indices;
+  std::vector<int64_t> dims;
+};
+
 struct AttributeProto {
   std::string_view name;
   // A single number is a list of one.
@@ -29,6 +35,9 @@ struct AttributeProto {
   std::string_view text;
   std::vector<std::string_view> texts;
   std::optional<TensorProto> tensor;
+  std::optional<SparseTensorProto> sparse_tensor;
+  // In a function: the caller's attribute that gives the value.
+  std::string_view reference;
   // Serialized GraphProtos.
   std::vector<std::string_view> graphs;
 };
@@ -37,6 +46,7 @@ struct NodeProto {
   std::string_view name;
   std::string_view op_type;
   std::string_view domain;
+  std::string_view overload;
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<AttributeProto> attributes;
@@ -50,6 +60,7 @@ struct DimensionProto {
 
 struct ValueInfoProto {
   std::string_view name;
+  // Or an optional one.
   bool is_tensor = false;
   int32_t element_type = 0;
   std::optional<std::vector<DimensionProto>> shape;
@@ -58,15 +69,28 @@ struct ValueInfoProto {
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
-  bool has_sparse_initializers = false;
+  std::vector<SparseTensorProto> sparse_initializers;
   std::vector<ValueInfoProto> inputs;
   std::vector<ValueInfoProto> outputs;
 };
 
+// By domain. The standard one is "".
+using Opsets = std::map<std::string_view, int64_t>;
+
+struct FunctionProto {
+  std::string_view name;
+  std::string_view domain;
+  std::string_view overload;
+  // Its inputs and outputs have only names.
+  GraphProto body;
+  std::vector<AttributeProto> defaults;
+  Opsets opsets;
+};
+
 struct ModelProto {
   std::optional<GraphProto> graph;
-  // By domain. The standard one is "".
-  std::map<std::string_view, int64_t> opsets;
+  Opsets opsets;
+  std::vector<FunctionProto> functions;
 };
 
 ModelProto parse_model(std::string_view bytes);

@@ -140,6 +140,30 @@ Tensor TensorReader::read(const TensorProto& proto) {
       });
 }
 
+// An element's index is one flat position, or one coordinate for each axis.
+Tensor TensorReader::read(const SparseTensorProto& proto) {
+  const Tensor values = read(proto.values);
+  const Tensor indices = cast(read(proto.indices), DType::kI64);
+  Tensor dense(values.dtype(), proto.dims);
+  const Extents sizes = indices.rank() == 1 ? Extents{dense.size()} : proto.dims;
+  const auto refuse = [&] {
+    fail(ErrorCode::kInvalidModel, "the indices of the sparse tensor {} do not fit its shape {}",
+         quote(proto.values.name), to_string(proto.dims));
+  };
+  if (indices.size() != values.size() * std::ssize(sizes)) refuse();
+  const int64_t* index = indices.elements<int64_t>().data();
+  const size_t width = size_of(values.dtype());
+  for (int64_t i = 0; i < values.size(); ++i) {
+    int64_t position = 0;
+    for (const int64_t size : sizes) {
+      if (*index < 0 || *index >= size) refuse();
+      position = position * size + *index++;
+    }
+    std::copy_n(values.data() + i * width, width, dense.mutable_data() + position * width);
+  }
+  return dense;
+}
+
 size_t TensorReader::total_bytes() const {
   size_t total = file_.bytes.size();
   for (const auto& [path, file] : external_files_) total += file.bytes.size();

@@ -20,6 +20,8 @@ class TensorReader {
       : file_(std::move(file)), path_(std::move(path)) {}
 
   Tensor read(const TensorProto& proto);
+  // As a dense tensor.
+  Tensor read(const SparseTensorProto& proto);
 
   // Of the file and the external data that was read so far.
   size_t total_bytes() const;
