@@ -1,7 +1,10 @@
 #include "passes/narrow_rows.h"
 
+#include <algorithm>
+
 #include "ir/compose.h"
 #include "ir/rebuild.h"
+#include "ir/symbols.h"
 
 namespace quench {
 namespace {
@@ -52,8 +55,18 @@ std::vector<Part> parts_needed(const Graph& graph, const Node& node, const Slice
   return {};
 }
 
+bool uses_any(const Op& op, const Symbols& symbols) {
+  Symbols used;
+  collect_symbols(op, used);
+  return std::ranges::any_of(used, [&](const std::string& name) { return symbols.contains(name); });
+}
+
 // For each value, the part of it to compute.
 std::vector<Part> parts_to_compute(const Graph& graph) {
+  // A part with one of these is not known ahead of its barrier.
+  Symbols late_symbols;
+  for (const Node& node : graph.nodes)
+    late_symbols.insert(defined_symbols(node.op).begin(), defined_symbols(node.op).end());
   std::vector<Part> parts(graph.values.size());
   std::vector<bool> is_read(graph.values.size());
   const auto read = [&](ValueId value, const Part& part) {
@@ -64,8 +77,8 @@ std::vector<Part> parts_to_compute(const Graph& graph) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     Part& own = parts[node->output];
     std::vector<Part> needed = own ? parts_needed(graph, *node, *own) : std::vector<Part>();
-    if (needed.empty()) own.reset();
-    if (const auto* part = node->as<Slice>()) needed = {*part};
+    if (needed.empty()) std::fill_n(&own, node->output_count, std::nullopt);
+    if (node->as<Slice>() != nullptr && !uses_any(node->op, late_symbols)) needed = {*node->as<Slice>()};
     needed.resize(node->inputs.size());
     for (size_t i = 0; i < needed.size(); ++i) read(node->inputs[i], needed[i]);
   }

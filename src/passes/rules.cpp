@@ -24,7 +24,8 @@ Graph apply_rules(const Graph& graph, std::span<const Rule> rules, RewriteLog* l
     uses.resize(b.graph().values.size());
     // A node that turned out to be its own operand hands its users on and is no longer one itself.
     const bool vanished = std::find(operands.begin(), operands.end(), result) != operands.end();
-    uses[result.id()] += old_uses[node.output] - (vanished ? 1 : 0);
+    for (int i = 0; i < node.output_count; ++i)
+      uses[result.id() + i] += old_uses[node.output + i] - (vanished ? 1 : 0);
     return result;
   });
 }
