@@ -7,6 +7,7 @@
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "onnx/arguments.h"
+#include "onnx/logarithm.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
@@ -72,6 +73,8 @@ Value bit_shift(Builder& b, const OnnxNode& node) {
   const bool left = choice(node, "direction", "", {"LEFT", "RIGHT"}) == "LEFT";
   return left ? binary<kShiftLeft>(b, node) : binary<kShiftRight>(b, node);
 }
+
+Value natural_log(Builder& /*b*/, const OnnxNode& node) { return logarithm(node.input(0)); }
 
 Value error_function(Builder& /*b*/, const OnnxNode& node) {
   const Value x = node.input(0);
@@ -210,7 +213,7 @@ std::vector<Operator> elementwise_operators() {
       {"IsNaN", unary<kIsNan>},
       {"Less", binary<kLess>},
       {"LessOrEqual", binary<kLessEqual>},
-      {"Log", unary<kLog>},
+      {"Log", natural_log},
       {"Log1p", unary<kLog1p>},
       {"Max", variadic<kMax>},
       {"Mean", mean},

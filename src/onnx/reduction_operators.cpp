@@ -6,6 +6,7 @@
 #include "ir/compose.h"
 #include "ir/run_time_sizes.h"
 #include "onnx/arguments.h"
+#include "onnx/logarithm.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
@@ -87,7 +88,7 @@ Value mean(Value x, const Extents& axes) {
 Value sum_of_squares(Value x, const Extents& axes) { return sum(widened(x) * widened(x), axes); }
 Value l1_norm(Value x, const Extents& axes) { return sum(map(kAbs, x), axes); }
 Value l2_norm(Value x, const Extents& axes) { return map(kSqrt, sum_of_squares(as_real(x), axes)); }
-Value log_sum(Value x, const Extents& axes) { return map(kLog, sum(as_real(x), axes)); }
+Value log_sum(Value x, const Extents& axes) { return logarithm(sum(as_real(x), axes)); }
 
 // Less the largest element, no power overflows. An infinite one would make NaN, so it is left in.
 Value log_sum_exp(Value x, const Extents& axes) {
@@ -107,7 +108,7 @@ Value log_softmax(Builder& /*b*/, const OnnxNode& node) {
   const Extents axes = softmax_axes(node);
   const Value x = as_real(node.input(0));
   const Value shifted = x - along_axes(x, axes, Reduce{kMax});
-  return cast(shifted - map(kLog, along_axes(map(kExp, shifted), axes, Reduce{kAdd})),
+  return cast(shifted - logarithm(along_axes(map(kExp, shifted), axes, Reduce{kAdd})),
               node.input(0).dtype());
 }
 

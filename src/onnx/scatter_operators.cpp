@@ -1,4 +1,5 @@
 // Operators that write elements by index.
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "ir/compose.h"
 #include "ir/progression.h"
@@ -11,9 +12,11 @@ namespace {
 
 using enum ScalarOp;
 
-ScalarOp reduction_of(const OnnxNode& node) {
+// The op that joins an update with what is there. There is none for a mean.
+std::optional<ScalarOp> reduction_of(const OnnxNode& node) {
   const std::string_view name =
-      choice(node, "reduction", "none", {"none", "add", "mul", "max", "min"});
+      choice(node, "reduction", "none", {"none", "add", "mul", "max", "min", "mean"});
+  if (name == "mean") return std::nullopt;
   if (name == "none") return kCopy;
   if (node.input(0).dtype() == DType::kBool) return name == "add" || name == "max" ? kOr : kAnd;
   if (name == "add") return kAdd;
@@ -21,11 +24,33 @@ ScalarOp reduction_of(const OnnxNode& node) {
   return name == "max" ? kMax : kMin;
 }
 
+// Of each element and its updates. Integers round down, and are divided first so as not to
+// overflow.
+Value scatter_mean(Value table, std::span<const Value> coordinates, Value updates) {
+  const DType own = table.dtype();
+  if (own == DType::kBool) fail(ErrorCode::kInvalidModel, "booleans have no mean");
+  const DType whole = own == DType::kU64 ? own : DType::kI64;
+  table = cast(table, is_float(own) ? DType::kF64 : whole);
+  updates = cast(updates, table.dtype());
+  const auto sum = [&](Value x, Value more) { return scatter_at(x, coordinates, more, kAdd); };
+  const Value count = sum(filled(table, 1), filled(updates, 1));
+  if (is_float(own)) return cast(sum(table, updates) / count, own);
+  const Value divisors = gather_at(count, coordinates);
+  const Value rest = sum(map(kRemainder, table, count), map(kRemainder, updates, divisors));
+  // Adding count * count makes the rest positive, where division rounds down.
+  return cast(sum(table / count, updates / divisors) + (rest + count * count) / count - count, own);
+}
+
+Value scatter(const OnnxNode& node, std::span<const Value> coordinates) {
+  const std::optional<ScalarOp> op = reduction_of(node);
+  return op ? scatter_at(node.input(0), coordinates, node.input(2), *op)
+            : scatter_mean(node.input(0), coordinates, node.input(2));
+}
+
 Value scatter_elements(Builder& b, const OnnxNode& node) {
   const int64_t axis = element_axis(b, node);
-  const Value table = node.input(0);
-  const Value indices = checked_index(node.input(1), table.dim(axis));
-  return scatter_at(table, coordinates_along(indices, axis), node.input(2), reduction_of(node));
+  const Value indices = checked_index(node.input(1), node.input(0).dim(axis));
+  return scatter(node, coordinates_along(indices, axis));
 }
 
 // The range that a column of indices names along `axis` of a table of that size. If the column
@@ -89,13 +114,13 @@ Value scatter_nd(Builder& /*b*/, const OnnxNode& node) {
   shape.insert(shape.end(), table.shape().begin() + std::ssize(columns), table.shape().end());
   const Value updates = shaped_as(node.input(2), shape, "the update");
   const std::optional<std::vector<Slice>> block = block_of(table, columns);
-  if (block && updates.dtype() == table.dtype()) {
-    return with_block(table, *block, updates, reduction_of(node));
-  }
+  const std::optional<ScalarOp> op = reduction_of(node);
+  if (block && op && updates.dtype() == table.dtype())
+    return with_block(table, *block, updates, *op);
   for (int axis = 0; axis < std::ssize(columns); ++axis) {
     columns[axis] = checked_index(columns[axis], table.dim(axis));
   }
-  return scatter_at(table, columns, updates, reduction_of(node));
+  return scatter(node, columns);
 }
 
 // Writes each sample's new entries into its cache, from that sample's own position on.

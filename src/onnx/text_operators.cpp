@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "ir/compose.h"
 #include "onnx/arguments.h"
+#include "onnx/indexing.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
@@ -51,7 +52,16 @@ Value count_grams(Builder& b, const OnnxNode& node, Value rows) {
   return counts;
 }
 
-// A weight belongs to a place in the result, as in ONNX's reference implementation.
+// The weights are listed in the order of the pool. This puts them in that of the result.
+Value placed_weights(Builder& b, const OnnxNode& node, const Dim& size) {
+  const std::vector<double> weights = node.reals("weights");
+  const Extents places = node.integers("ngram_indexes", {});
+  const Value numbers = b.constant(integer_tensor_of(DType::kI64, {std::ssize(places)}, places));
+  return scatter_at(broadcast_to(b.scalar(DType::kF32, 1), {size}), {{numbers}},
+                    b.constant(tensor_of(DType::kF32, {std::ssize(weights)}, weights)),
+                    ScalarOp::kCopy);
+}
+
 Value tf_idf_vectorizer(Builder& b, const OnnxNode& node) {
   if (node.has("pool_strings")) fail(ErrorCode::kUnsupported, "strings are not supported");
   const Value x = as_indices(node.input(0));
@@ -59,10 +69,8 @@ Value tf_idf_vectorizer(Builder& b, const OnnxNode& node) {
   Value counts = count_grams(b, node, x.rank() == 1 ? reshape(x, {1, x.dim(0)}) : x);
   const std::string_view mode = choice(node, "mode", "", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") counts = clamp(counts, 0, 1);
-  if (const std::vector<double> weights = node.reals("weights"); mode != "TF" && !weights.empty()) {
-    const Value list = b.constant(tensor_of(DType::kF32, {std::ssize(weights)}, weights));
-    counts = counts * slice(list, {0, 0, counts.dim(1)});
-  }
+  if (mode != "TF" && !node.reals("weights").empty())
+    counts = counts * placed_weights(b, node, counts.dim(1));
   return x.rank() == 1 ? flattened(counts) : counts;
 }
 
