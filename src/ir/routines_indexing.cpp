@@ -1,9 +1,9 @@
-// Routines that check indices and write by them.
+// Routines that check indices, and read and write by them.
 #include "ir/routines_indexing.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "base/checked.h"
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
@@ -58,6 +58,38 @@ void axis_order(const RoutineCall& call) {
   for (int64_t axis = 0; axis < rank; ++axis) {
     if (places[axis] < 0) append(axis);
   }
+}
+
+// (table, indices i64; axis) -> result[.., j, ..] = table[.., indices[.., j, ..], ..]. The operands
+// differ in size only along the axis. Negative indices count from the end.
+Type gather_elements_type(const Host& op, Operands in, Checks& /*checks*/) {
+  const Signature signature(op, in, 2, 1);
+  const int64_t axis = signature.constant(0, 0, std::min(in[0].rank(), in[1].rank()) - 1);
+  Type indices = {DType::kI64, in[0].shape};
+  indices.shape[axis] = in[1].shape[axis];
+  signature.need(in[1] == indices, "i64 indices that match the table along the other axes");
+  return {in[0].dtype, indices.shape};
+}
+
+void gather_elements(const RoutineCall& call) {
+  const Tensor& table = call.operands[0];
+  const int64_t axis = call.integers[0];
+  const int64_t size = table.shape()[axis];
+  const int64_t inner = element_count(std::span(table.shape()).subspan(axis + 1));
+  const int64_t block = call.result.shape()[axis] * inner;
+  const std::span<const int64_t> indices = call.operands[1].elements<int64_t>();
+  visit_width(size_of(table.dtype()), [&]<class T>(T) {
+    const T* from = table.elements<T>().data();
+    T* to = call.result.mutable_elements<T>().data();
+    for (int64_t first = 0; first < std::ssize(indices); first += block, from += size * inner) {
+      for (int64_t i = first, column = 0; i < first + block; ++i) {
+        const int64_t index = indices[i] < 0 ? indices[i] + size : indices[i];
+        if (index < 0 || index >= size) fail_on_index(indices[i], size);
+        to[i] = from[index * inner + column];
+        if (++column == inner) column = 0;
+      }
+    }
+  });
 }
 
 // (table [rows, rest..], numbers i64 [some..], updates [some.., rest..]; scalar op) -> the table,
@@ -135,6 +167,7 @@ const Type& Signature::rows_of_keys() const {
 std::vector<Routine> indexing_routines() {
   std::vector<Routine> routines = {
       {"axis_order", axis_order_type, axis_order},
+      {"gather_elements", gather_elements_type, gather_elements},
       {"scatter", scatter_type, scatter},
       {"within", within_type, within},
   };

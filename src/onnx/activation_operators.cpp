@@ -1,4 +1,5 @@
 // Activation functions.
+#include "base/dtype.h"
 #include "ir/compose.h"
 #include "onnx/arguments.h"
 #include "onnx/operators.h"
@@ -8,10 +9,11 @@ namespace {
 
 using enum ScalarOp;
 
-// Computes in a type that holds the attributes exactly.
 template <Value (*kFunction)(Value x, const OnnxNode& node)>
-Value on_reals(Builder& /*b*/, const OnnxNode& node) {
-  return cast(kFunction(as_real(node.input(0)), node), node.input(0).dtype());
+Value of_input(Builder& /*b*/, const OnnxNode& node) {
+  const Value x = node.input(0);
+  // Integers cannot hold the attributes.
+  return cast(kFunction(is_float(x.dtype()) ? x : as_real(x), node), x.dtype());
 }
 
 Value positive_part(Value x) { return map(kMax, x, filled(x, 0)); }
@@ -83,21 +85,21 @@ Value shrink(Value x, const OnnxNode& node) {
 
 std::vector<Operator> activation_operators() {
   return {
-      {"Celu", on_reals<celu>},
-      {"Elu", on_reals<elu>},
-      {"Gelu", on_reals<gelu>},
-      {"HardSigmoid", on_reals<hard_sigmoid>},
-      {"HardSwish", on_reals<hard_swish>},
-      {"LeakyRelu", on_reals<leaky_relu>},
-      {"Mish", on_reals<mish>},
+      {"Celu", of_input<celu>},
+      {"Elu", of_input<elu>},
+      {"Gelu", of_input<gelu>},
+      {"HardSigmoid", of_input<hard_sigmoid>},
+      {"HardSwish", of_input<hard_swish>},
+      {"LeakyRelu", of_input<leaky_relu>},
+      {"Mish", of_input<mish>},
       {"PRelu", prelu},
       {"Relu", relu},
-      {"Selu", on_reals<selu>},
-      {"Shrink", on_reals<shrink>},
-      {"Softplus", on_reals<softplus>},
-      {"Softsign", on_reals<softsign>},
-      {"Swish", on_reals<swish>},
-      {"ThresholdedRelu", on_reals<thresholded_relu>},
+      {"Selu", of_input<selu>},
+      {"Shrink", of_input<shrink>},
+      {"Softplus", of_input<softplus>},
+      {"Softsign", of_input<softsign>},
+      {"Swish", of_input<swish>},
+      {"ThresholdedRelu", of_input<thresholded_relu>},
   };
 }
 

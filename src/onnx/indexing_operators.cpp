@@ -26,6 +26,13 @@ Value gather_slices(Builder& /*b*/, const OnnxNode& node) {
   return take(table, node.input(1), resolve_axis(node.integer("axis", 0), table.rank()));
 }
 
+Value gather_singly(Value table, Value indices, int64_t axis) {
+  for (int other = 0; other < table.rank(); ++other) {
+    if (other != axis) table = slice(table, {other, 0, indices.dim(other)});
+  }
+  return table.builder().add(Host{"gather_elements", {axis}}, {table, indices});
+}
+
 // Exporters expand the indices to pick whole rows, which are then read as rows.
 Value gather_elements(Builder& b, const OnnxNode& node) {
   const int64_t axis = element_axis(b, node);
@@ -38,6 +45,7 @@ Value gather_elements(Builder& b, const OnnxNode& node) {
   if (rank == axis + 1 && std::ranges::all_of(axes_from(0, axis), is_whole)) {
     return take(table, broadcast_to(flattened(distinct), {shape[axis]}), axis);
   }
+  if (rank == table.rank()) return gather_singly(table, as_indices(node.input(1)), axis);
   const Value rows = reshape(distinct, {distinct.shape().begin(), distinct.shape().begin() + rank});
   const Value indices =
       broadcast_to(checked_index(rows, table.dim(axis)), {shape.begin(), shape.begin() + rank});

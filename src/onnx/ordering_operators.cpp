@@ -4,7 +4,6 @@
 #include "ir/compose.h"
 #include "ir/run_time_sizes.h"
 #include "onnx/arguments.h"
-#include "onnx/indexing.h"
 #include "onnx/operators.h"
 
 namespace quench::onnx {
@@ -49,13 +48,13 @@ Value hardmax(Builder& b, const OnnxNode& node) {
                  node.input(0).shape());
 }
 
-Results top_k(Builder& /*b*/, const OnnxNode& node) {
+Results top_k(Builder& b, const OnnxNode& node) {
   const Value x = node.input(0);
   const int64_t axis = resolve_axis(node.integer("axis", -1), x.rank());
   const Dim k =
       node.opset() < 10 ? node.integer("k") : sizes_in(as_indices(scalar_input(node, 1)))[0];
   const Value indices = positions_along(x, axis, {"top_k", {k, node.integer("largest", 1)}});
-  return std::vector{gather_at(x, coordinates_along(indices, axis)), indices};
+  return std::vector{b.add(Host{"gather_elements", {axis}}, {x, indices}), indices};
 }
 
 // The routines below write a count ahead of their lists.

@@ -16,6 +16,9 @@ from onnx.backend.test.loader import load_model_tests
 INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 TYPES = {getattr(TensorProto, name) for name in ["BOOL", "FLOAT16", "FLOAT", "DOUBLE", *INTEGERS]}
 
+DRAWS = "They expect draws from numpy's global generator. The distribution is tested instead"
+NOISE = "They expect numpy's rounding noise where the exact result is 0. They pass at atol=1e-6"
+
 
 @dataclass
 class NodeTest:
@@ -27,9 +30,11 @@ class NodeTest:
     atol: float
 
     @property
-    def is_unrepeatable(self) -> bool:
-        """It expects draws from numpy's global generator, whose state the model does not give."""
-        return self.name.startswith("bernoulli")
+    def flaw(self) -> str | None:
+        """Why the expected values do not follow from the model, if they do not."""
+        if self.name.startswith("bernoulli"):
+            return DRAWS
+        return NOISE if self.name in ("dft_inverse", "dft_inverse_opset19") else None
 
 
 @dataclass
@@ -50,7 +55,9 @@ REFUSALS = read_refusals()
 
 
 def refusal_of(test: NodeTest) -> Refusal | None:
-    return next((entry for entry in REFUSALS if fnmatchcase(test.name, entry.pattern)), None)
+    """A pattern does not cover the expanded tests, which spell an operator in smaller ones."""
+    matches = (entry for entry in REFUSALS if fnmatchcase(test.name, entry.pattern))
+    return None if "_expanded" in test.name else next(matches, None)
 
 
 def named_arrays(infos: list[onnx.ValueInfoProto], values: list[object]) -> dict[str, np.ndarray]:

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from conftest import Quench, RefusedError, assert_close
-from node_tests import REFUSALS, NodeTest, load_node_tests, refusal_of
+from node_tests import DRAWS, NOISE, REFUSALS, NodeTest, load_node_tests, refusal_of
 from onnx import numpy_helper
+from operators_page import PAGE, page
 
 NODE_TESTS = load_node_tests()
-ANSWERED = [test for test in NODE_TESTS if refusal_of(test) is None]
-REPEATABLE = [test for test in ANSWERED if not test.is_unrepeatable]
+PASSING = [test for test in NODE_TESTS if not refusal_of(test) and not test.flaw]
 
 
 def each_of(tests: list[NodeTest]) -> pytest.MarkDecorator:
@@ -51,18 +51,18 @@ def check(quench: Quench, test: NodeTest) -> None:
     assert_close(outputs, test.expected, rtol=test.rtol, atol=test.atol)
 
 
-@each_of(REPEATABLE)
+@each_of(PASSING)
 def test_unmodified(quench: Quench, test: NodeTest) -> None:
     check(quench, test)
 
 
-@each_of([test for test in REPEATABLE if parameters_of(test)])
+@each_of([test for test in PASSING if parameters_of(test)])
 def test_with_constant_parameters(quench: Quench, test: NodeTest) -> None:
     check(quench, with_constants(test, parameters_of(test)))
 
 
 # An expanded test spells a larger operator in smaller ones, for the sizes at hand.
-@each_of([test for test in REPEATABLE if "_expanded" not in test.name])
+@each_of([test for test in PASSING if "_expanded" not in test.name])
 def test_with_open_sizes(quench: Quench, test: NodeTest) -> None:
     try:
         check(quench, with_open_sizes(test))
@@ -72,13 +72,18 @@ def test_with_open_sizes(quench: Quench, test: NodeTest) -> None:
             raise
 
 
-@each_of([test for test in ANSWERED if test.is_unrepeatable])
+@each_of([test for test in NODE_TESTS if test.flaw == DRAWS])
 def test_random_draws_are_zeros_and_ones(quench: Quench, test: NodeTest) -> None:
     """test_random_operators.py tests their distribution."""
     outputs = quench.run(quench.save(test.model), test.inputs)
     for name, want in test.expected.items():
         assert (outputs[name].dtype, outputs[name].shape) == (want.dtype, want.shape)
         assert np.isin(outputs[name], [0, 1]).all()
+
+
+@each_of([test for test in NODE_TESTS if test.flaw == NOISE])
+def test_within_the_noise_of_the_expected_values(quench: Quench, test: NodeTest) -> None:
+    check(quench, replace(test, atol=1e-6))
 
 
 @each_of([test for test in NODE_TESTS if refusal_of(test)])
@@ -94,4 +99,8 @@ def test_every_listed_refusal_has_a_test() -> None:
 
 def test_at_least_97_percent_must_pass() -> None:
     assert len(NODE_TESTS) > 1900
-    assert len(REPEATABLE) >= 0.97 * len(NODE_TESTS)
+    assert len(PASSING) >= 0.97 * len(NODE_TESTS)
+
+
+def test_the_operators_page_is_current(quench: Quench) -> None:
+    assert PAGE.read_text() == page(quench, NODE_TESTS), "run tests/cli/operators_page.py"

@@ -147,8 +147,8 @@ TEST_F(Import, NamesTheNodeThatIsWrong) {
               HasSubstr("Add node \"y\": its input 1 is missing"));
   EXPECT_THAT(refusal(model(x + node("Add", {"x", "y"}, "y"))), HasSubstr("nothing defines \"y\""));
   EXPECT_THAT(refusal(model(x + node("Neg", {"x"}, "x"))), HasSubstr("defined twice"));
-  EXPECT_THAT(refusal(model(x + input("s", {"1"}, kInt64) + node("Reshape", {"x", "s"}, "y"))),
-              HasSubstr("constants and the inputs' shapes"));
+  EXPECT_THAT(refusal(model(x + input("s", {"k"}, kInt64) + node("Reshape", {"x", "s"}, "y"))),
+              HasSubstr("fixed length"));
 }
 
 TEST_F(Import, SaysWhatAFileIsIfItIsNoModel) {
