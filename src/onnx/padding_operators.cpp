@@ -23,7 +23,7 @@ Value cropped(Value x, int64_t axis, const Dim& before, const Dim& after) {
 
 // The size after padding. As one term where it might be negative, which keeps products short.
 Dim padded_size(Value x, int64_t axis, const Dim& before, const Dim& after) {
-  const Dim size = x.dim(axis) + before + after;
+  Dim size = x.dim(axis) + before + after;
   if (provably_at_most(0, before) && provably_at_most(0, after)) return size;
   x.builder().require({Check::Relation::kAtMost, 0, size,
                        fmt::format("its pads remove more than axis {} has", axis)});
