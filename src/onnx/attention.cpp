@@ -18,8 +18,8 @@ AttentionLayer in_plain_form(AttentionLayer layer) {
   const Dim heads = layer.k.dim(1);
   const Dim keys = layer.k.dim(2);
   const DType dtype = layer.q.dtype();
-  layer.k = with_shape(cast(layer.k, dtype), {q[0], heads, keys, q[3]}, "the key");
-  layer.v = with_shape(cast(layer.v, dtype), {q[0], heads, keys, layer.v.dim(3)}, "the value");
+  layer.k = shaped_as(cast(layer.k, dtype), {q[0], heads, keys, q[3]}, "the key");
+  layer.v = shaped_as(cast(layer.v, dtype), {q[0], heads, keys, layer.v.dim(3)}, "the value");
   if (!layer.scale && !q[3].is_constant()) {
     layer.q = layer.q / map(kSqrt, size_value(b, q[3], dtype));
     layer.scale = 1;
@@ -92,7 +92,7 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
   need_at_least(x.builder(), x.dim(3), 2 * pairs, "the head size");
   const Shape half = {x.dim(0), x.dim(2), x.dim(1), pairs};
   const auto for_each_head = [&](Value angles) {
-    angles = with_shape(cast(angles, x.dtype()), cosines.shape(), "the sines");
+    angles = shaped_as(cast(angles, x.dtype()), cosines.shape(), "the sines");
     return broadcast_to(reshape(angles, {angles.dim(0), angles.dim(1), 1, pairs}), half);
   };
   const Value c = for_each_head(cosines);
@@ -110,7 +110,7 @@ Value angles_at(Value table, Value places, const Dim& pairs) {
   need_rank(table, 2);
   need_rank(places, 2);
   need_at_least(table.builder(), table.dim(1), pairs, "the number of angles for each position");
-  return gather(columns(table, 0, pairs), checked_indices(places, table.dim(0)), 0);
+  return gather(columns(table, 0, pairs), within(places, 0, table.dim(0) - 1), 0);
 }
 
 }  // namespace quench::onnx

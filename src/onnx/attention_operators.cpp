@@ -53,8 +53,8 @@ void hide_by_position(Builder& b, AttentionLayer& layer, const OnnxNode& node) {
   Value first = size_value(b, node.has_input(4) ? node.input(4).dim(2) : 0);
   if (node.has_input(6)) {
     const Dim batch = layer.q.dim(0);
-    const Value lengths =
-        reshape(with_shape(integer_input(node, 6), {batch}, "nonpad_kv_seqlen"), {batch, 1, 1, 1});
+    const Value lengths = reshape(shaped_as(as_indices(node.input(6)), {batch}, "nonpad_kv_seqlen"),
+                                  {batch, 1, 1, 1});
     visible = map(kLess, b.add(Iota{layer.k.dim(2)}), lengths);
     first = lengths - size_value(b, layer.q.dim(2));
   }
@@ -103,7 +103,7 @@ Value rotary_embedding(Builder& b, const OnnxNode& node) {
     const Value given = float_input(node, index);
     need_rank(given, node.has_input(3) ? 2 : 3);
     const Value table = with_size(given, given.rank() - 1, pairs, "the rotation");
-    return node.has_input(3) ? angles_at(table, integer_input(node, 3), pairs) : table;
+    return node.has_input(3) ? angles_at(table, as_indices(node.input(3)), pairs) : table;
   };
   const Value y = rotate(x, angles(1), angles(2), node.integer("interleaved", 0) != 0);
   return cast(node.input(0).rank() == 4 ? y : reshape(join_heads(y), node.input(0).shape()),

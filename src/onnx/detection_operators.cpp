@@ -24,8 +24,8 @@ Value non_max_suppression(Builder& b, const OnnxNode& node) {
   }
   const Value scores = cast(float_input(node, 1), DType::kF32);
   need_rank(scores, 3);
-  const Value boxes = with_shape(cast(float_input(node, 0), DType::kF32),
-                                 {scores.dim(0), scores.dim(2), 4}, "the list of boxes");
+  const Value boxes = shaped_as(cast(float_input(node, 0), DType::kF32),
+                                {scores.dim(0), scores.dim(2), 4}, "the list of boxes");
   const Value most = setting(node, 2, b.scalar(DType::kI64, 0));
   Dim room = scores.dim(2);
   if (const auto known = dims_in(most); known && known->front().is_constant()) {
@@ -43,8 +43,8 @@ Value roi_align(Builder& b, const OnnxNode& node) {
   need_rank(x, 4);
   need_rank(node.input(1), 2);
   const Dim count = node.input(1).dim(0);
-  const Value boxes = with_shape(cast(float_input(node, 1), x.dtype()), {count, 4}, "rois");
-  const Value images = with_shape(integer_input(node, 2), {count}, "batch_indices");
+  const Value boxes = shaped_as(cast(float_input(node, 1), x.dtype()), {count, 4}, "rois");
+  const Value images = shaped_as(as_indices(node.input(2)), {count}, "batch_indices");
   const int64_t samples = node.integer("sampling_ratio", 0);
   need_at_least(b, samples, 0, "sampling_ratio");
   const bool is_centred = node.opset() >= 16 && choice_of(node, "coordinate_transformation_mode",

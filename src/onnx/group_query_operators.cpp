@@ -84,7 +84,7 @@ void add_masks(Builder& b, AttentionLayer& layer, const OnnxNode& node, Value ca
   const Dim heads = layer.q.dim(1);
   if (node.has_input(11)) {
     add_sinks(layer,
-              reshape(with_shape(float_input(node, 11), {heads}, "head_sink"), {heads, 1, 1}));
+              reshape(shaped_as(float_input(node, 11), {heads}, "head_sink"), {heads, 1, 1}));
   } else if (node.integer("smooth_softmax", 0) == 1) {
     add_sinks(layer, b.scalar(layer.q.dtype(), 0));
   }
@@ -94,7 +94,7 @@ void rotate_projections(Builder& b, AttentionLayer& layer, const OnnxNode& node,
   need_rank(node.input(7), 2);
   const Dim pairs = node.input(7).dim(1);
   const Value places = node.has_input(9)
-                           ? integer_input(node, 9)
+                           ? as_indices(node.input(9))
                            : reshape(cached, {layer.q.dim(0), 1}) + b.add(Iota{layer.q.dim(2)});
   const Value cosines = angles_at(float_input(node, 7), places, pairs);
   const Value sines = angles_at(float_input(node, 8), places, pairs);
@@ -118,11 +118,10 @@ Results group_query_attention(Builder& b, const OnnxNode& node) {
   const Dim room = past(3, layer.k).dim(2);
   const Dim capacity = max(room, size_input(node, 6));
   need_at_least(b, capacity, layer.k.dim(2), "total_sequence_length");
-  const Value lengths =
-      checked_indices(reshape(integer_input(node, 5), {batch, 1, 1, 1}), capacity) + 1;
+  const Value lengths = within(reshape(node.input(5), {batch, 1, 1, 1}), 0, capacity - 1) + 1;
   // In a first prompt, short sequences are padded on the right.
-  const Value cached = checked_indices(
-      map(kMax, lengths - size_value(b, layer.k.dim(2)), size_value(b, 0)), room + 1);
+  const Value cached =
+      within(map(kMax, lengths - size_value(b, layer.k.dim(2)), size_value(b, 0)), 0, room);
   if (node.integer("do_rotary", 0) != 0) rotate_projections(b, layer, node, cached);
   layer.k = appended(past(3, layer.k), layer.k, entry(cached, 1, 0), capacity);
   layer.v = appended(past(4, layer.v), layer.v, entry(cached, 1, 0), capacity);

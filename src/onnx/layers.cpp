@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/fail.h"
-#include "base/text.h"
+
 #include "ir/compose.h"
 #include "ir/run_time_sizes.h"
 
@@ -18,25 +18,11 @@ Value float_input(const OnnxNode& node, size_t index) {
     fail(ErrorCode::kInvalidModel, "its input {} must hold floats, but is {}", index,
          to_string(x.type()));
   }
-  return is_half(x.dtype()) ? cast(x, DType::kF32) : x;
-}
-
-Value integer_input(const OnnxNode& node, size_t index) {
-  const Value x = node.input(index);
-  if (!is_integer(x.dtype())) {
-    fail(ErrorCode::kInvalidModel, "its input {} must hold integers, but is {}", index,
-         to_string(x.type()));
-  }
-  return cast(x, DType::kI64);
+  return as_real(x);
 }
 
 Dim size_input(const OnnxNode& node, size_t index) {
-  const std::vector<Dim> values = sizes_in(node.input(index));
-  if (values.size() != 1) {
-    fail(ErrorCode::kInvalidModel, "its input {} must be one integer, but has {}", index,
-         values.size());
-  }
-  return values[0];
+  return sizes_in(scalar_input(node, index))[0];
 }
 
 int64_t positive_attribute(const OnnxNode& node, std::string_view name,
@@ -48,13 +34,8 @@ int64_t positive_attribute(const OnnxNode& node, std::string_view name,
 
 size_t choice_of(const OnnxNode& node, std::string_view name,
                  std::initializer_list<std::string_view> choices) {
-  const std::string_view given = node.text(name, *choices.begin());
-  const auto* found = std::ranges::find(choices, given);
-  if (found == choices.end()) {
-    fail(ErrorCode::kInvalidModel, "its {} is {}, but must be one of {}", name, quote(given),
-         join(choices, ", ", quote));
-  }
-  return found - choices.begin();
+  const std::string_view chosen = choice(node, name, *choices.begin(), choices);
+  return std::ranges::find(choices, chosen) - choices.begin();
 }
 
 void refuse_input(const OnnxNode& node, size_t index, std::string_view name) {
@@ -70,22 +51,6 @@ void need_at_least(Builder& b, const Dim& size, const Dim& least, std::string_vi
   b.require(
       {Check::Relation::kAtMost, least, size,
        fmt::format("{} must be at least {}, but is {}", what, to_string(least), to_string(size))});
-}
-
-Value with_shape(Value x, const Shape& shape, std::string_view what) {
-  if (x.shape().size() != shape.size()) {
-    fail(ErrorCode::kInvalidModel, "{} needs the shape {}, but has {}", what, to_string(shape),
-         to_string(x.shape()));
-  }
-  for (int axis = 0; axis < x.rank(); ++axis) x = with_size(x, axis, shape[axis], what);
-  return x;
-}
-
-// A Gather refuses what is too high. What is negative, it would count from the end.
-Value checked_indices(Value indices, const Dim& size) {
-  Builder& b = indices.builder();
-  const Value is_negative = map(kLess, indices, filled(indices, 0));
-  return gather(b.add(Iota{size}), select(is_negative, size_value(b, size), indices), 0);
 }
 
 Value zeros(Builder& b, DType dtype, const Shape& shape) {

@@ -1,7 +1,7 @@
 // The families that layer_operators() consists of, and what their translations share.
 #pragma once
 
-#include "onnx/node.h"
+#include "onnx/arguments.h"
 
 namespace quench::onnx {
 
@@ -27,8 +27,6 @@ Value as_standard(std::string_view name, Builder& b, const OnnxNode& node);
 
 // An input that must hold floats. Half types become f32, since a layer rounds only its result.
 Value float_input(const OnnxNode& node, size_t index);
-// An input that must hold integers, as i64.
-Value integer_input(const OnnxNode& node, size_t index);
 // An input that must hold one integer, which is not negative.
 Dim size_input(const OnnxNode& node, size_t index);
 
@@ -43,10 +41,6 @@ void refuse_input(const OnnxNode& node, size_t index, std::string_view name);
 void refuse_attribute(const OnnxNode& node, std::string_view name);
 
 void need_at_least(Builder& b, const Dim& size, const Dim& least, std::string_view what);
-// `x` with this shape. Sizes that are not provably equal are checked at run time.
-Value with_shape(Value x, const Shape& shape, std::string_view what);
-// `indices` unchanged; the run fails unless all are from 0 to size - 1.
-Value checked_indices(Value indices, const Dim& size);
 
 // ---- Arrangements ----
 

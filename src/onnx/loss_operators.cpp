@@ -12,17 +12,17 @@ Value loss_of(Builder& b, const OnnxNode& node, Value scores) {
   const Dim classes = scores.dim(-1);
   const Shape shape(scores.shape().begin(), scores.shape().end() - 1);
   const Dim count = product(shape);
-  const Value given = reshape(with_shape(integer_input(node, 1), shape, "the target"), {count});
+  const Value given = reshape(shaped_as(as_indices(node.input(1)), shape, "the target"), {count});
   const Value ignored = node.has("ignore_index")
                             ? map(kEqual, given, size_value(b, node.integer("ignore_index")))
                             : b.scalar(DType::kBool, 0);
-  const Value targets = checked_indices(select(ignored, filled(given, 0), given), classes);
+  const Value targets = within(select(ignored, filled(given, 0), given), 0, classes - 1);
   const Value places = b.add(Iota{count}) * size_value(b, classes) + targets;
   const Value chosen = gather(reshape(scores, {count * classes}), places, 0);
 
   Value weights = filled(chosen, 1);
   if (node.has_input(2)) {
-    weights = gather(with_shape(float_input(node, 2), {classes}, "the weight"), targets, 0);
+    weights = gather(shaped_as(float_input(node, 2), {classes}, "the weight"), targets, 0);
   }
   const auto counted = [&](Value x) { return select(ignored, filled(x, 0), x); };
   const auto total = [](Value x) { return reshape(row_reduce(kAdd, x), {}); };

@@ -50,7 +50,7 @@ void add_scale_and_masks(Builder& b, AttentionLayer& layer, const OnnxNode& node
   if (node.real("scale", 0) != 0) layer.scale = node.real("scale");
   if (node.has_input(5)) layer.masks.push_back(float_input(node, 5));
   if (node.has_input(mask)) {
-    layer.hide_unless(visible_keys(b, layer, integer_input(node, mask)),
+    layer.hide_unless(visible_keys(b, layer, as_indices(node.input(mask))),
                       node.real("mask_filter_value", -10000));
   }
   if (node.integer("unidirectional", 0) != 0) {
@@ -73,7 +73,7 @@ Results attention(Builder& b, const OnnxNode& node) {
   const Dim width = widths[0] + widths[1] + widths[2];
   Value all =
       product_of(float_input(node, 0), with_size(float_input(node, 1), 1, width, "the weight"));
-  if (node.has_input(2)) all = all + with_shape(float_input(node, 2), {width}, "the bias");
+  if (node.has_input(2)) all = all + shaped_as(float_input(node, 2), {width}, "the bias");
   AttentionLayer layer = {split_heads(columns(all, 0, widths[0]), heads),
                           split_heads(columns(all, widths[0], widths[1]), heads),
                           split_heads(columns(all, width - widths[2], widths[2]), heads)};
@@ -110,7 +110,7 @@ AttentionLayer projections(const OnnxNode& node) {
       parts.push_back(x);
     } else if (x.rank() == 5) {
       const int64_t count = 3 - std::ssize(parts);
-      const Value packed = with_shape(x, {x.dim(0), x.dim(1), heads, count, x.dim(4)}, "packing");
+      const Value packed = shaped_as(x, {x.dim(0), x.dim(1), heads, count, x.dim(4)}, "packing");
       for (int64_t i = 0; i < count; ++i) {
         add(reshape(entry(packed, 3, i), {x.dim(0), x.dim(1), heads * x.dim(4)}));
       }
@@ -150,7 +150,7 @@ Value rotary_embedding(Builder& b, const OnnxNode& node) {
   const Dim heads = rotated != 0 && given.rank() == 3 ? positive_attribute(node, "num_heads")
                                                       : floor_div(given.dim(2), 2 * pairs);
   const Value x = given.rank() == 4 ? given : split_heads(given, heads);
-  Value places = integer_input(node, 1);
+  Value places = as_indices(node.input(1));
   if (places.rank() < 2) places = reshape(places, {}) + positions(b, x.dim(2), 1, 2);
   const Value y =
       rotate(x, angles_at(float_input(node, 2), places, pairs),

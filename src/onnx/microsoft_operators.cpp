@@ -13,7 +13,7 @@ constexpr double kEpsilon = 1e-12f;
 
 Value per_column(const OnnxNode& node, size_t index, Value x, std::string_view what) {
   need_rank(x, std::max(x.rank(), 1));
-  return with_shape(cast(float_input(node, index), x.dtype()), {x.dim(-1)}, what);
+  return shaped_as(cast(float_input(node, index), x.dtype()), {x.dim(-1)}, what);
 }
 
 Value plus_optional(Value x, const OnnxNode& node, size_t index, std::string_view what) {
@@ -48,7 +48,7 @@ Results skip_simplified_layer_normalization(Builder& /*b*/, const OnnxNode& node
 }
 
 Results embed_layer_normalization(Builder& b, const OnnxNode& node) {
-  const Value words = integer_input(node, 0);
+  const Value words = as_indices(node.input(0));
   need_rank(words, 2);
   if (node.has_input(1) != node.has_input(4)) {
     fail(ErrorCode::kInvalidModel, "segment_ids and segment_embedding must come together");
@@ -56,17 +56,17 @@ Results embed_layer_normalization(Builder& b, const OnnxNode& node) {
   const auto embedded = [&](size_t index, Value ids) {
     const Value table = float_input(node, index);
     need_rank(table, 2);
-    return gather(table, checked_indices(broadcast_to(ids, words.shape()), table.dim(0)), 0);
+    return gather(table, broadcast_to(within(ids, 0, table.dim(0) - 1), words.shape()), 0);
   };
   Value x = embedded(2, words);
-  x = x + embedded(3, node.has_input(8) ? integer_input(node, 8) : b.add(Iota{words.dim(1)}));
-  if (node.has_input(1)) x = x + embedded(4, integer_input(node, 1));
+  x = x + embedded(3, node.has_input(8) ? as_indices(node.input(8)) : b.add(Iota{words.dim(1)}));
+  if (node.has_input(1)) x = x + embedded(4, as_indices(node.input(1)));
   const Value norm = b.add(LayerNorm{node.real("epsilon", kEpsilon)}, {x});
   const Value y = plus_optional(norm * per_column(node, 5, x, "gamma"), node, 6, "beta");
 
   Value lengths = zeros(b, DType::kI32, {words.dim(0)});
   if (node.has_input(7)) {
-    const Value mask = with_shape(integer_input(node, 7), words.shape(), "the mask");
+    const Value mask = shaped_as(as_indices(node.input(7)), words.shape(), "the mask");
     lengths = entry(row_reduce(kAdd, cast(map(kEqual, mask, filled(mask, 1)), DType::kI32)), 1, 0);
   }
   const DType dtype = node.input(2).dtype();
@@ -117,7 +117,7 @@ Value fused_gemm(Builder& b, const OnnxNode& node) {
 
 Value fused_conv(Builder& b, const OnnxNode& node) {
   Value y = as_standard("Conv", b, node);
-  if (node.has_input(3)) y = y + with_shape(node.input(3), y.shape(), "the addend");
+  if (node.has_input(3)) y = y + shaped_as(node.input(3), y.shape(), "the addend");
   const std::vector<double> given = node.reals("activation_params");
   return activated(node, y, {given, {given.begin() + (given.empty() ? 0 : 1), given.end()}});
 }

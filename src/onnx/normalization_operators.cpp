@@ -1,5 +1,5 @@
 // Norms over channels and space.
-#include <numeric>
+#include <algorithm>
 
 #include "base/fail.h"
 #include "ir/compose.h"
@@ -31,8 +31,8 @@ Value normalize_groups(Value x, const Dim& groups, Value gain, Value bias, doubl
 
 // An input with an element for each of `count` parts, repeated for the channels of each.
 Value per_channel(const OnnxNode& node, size_t index, const Dim& count, Value x) {
-  const Value given = with_shape(cast(float_input(node, index), x.dtype()), {count},
-                                 index == 1 ? "the scale" : "the bias");
+  const Value given = shaped_as(cast(float_input(node, index), x.dtype()), {count},
+                                index == 1 ? "the scale" : "the bias");
   if (count == x.dim(1)) return given;
   return reshape(broadcast_to(reshape(given, {count, 1}), {count, floor_div(x.dim(1), count)}),
                  {x.dim(1)});
@@ -68,12 +68,6 @@ Value group_normalization(Builder& /*b*/, const OnnxNode& node) {
   const Value y = normalize_groups(x, groups, per_channel(node, 1, count, x),
                                    per_channel(node, 2, count, x), node.real("epsilon", 1e-5f));
   return cast(y, node.input(0).dtype());
-}
-
-Extents axes_from(int64_t first, int rank) {
-  Extents axes(rank - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
 }
 
 Value mean_along(Value x, const Extents& axes) {

@@ -49,11 +49,11 @@ Value grouped_mat_mul(Builder& b, const OnnxNode& node) {
   const Dim width = weights.dim(2);
   Value all = product_of(x, reshape(weights, {weights.dim(0), groups * width}));
   if (node.has_input(3)) {
-    all = all + reshape(with_shape(operand_of(node, 3), {groups, width}, "the bias"), {all.dim(1)});
+    all = all + reshape(shaped_as(operand_of(node, 3), {groups, width}, "the bias"), {all.dim(1)});
   }
-  const Value chosen = with_size(integer_input(node, 2), 0, x.dim(0), "the choice of groups");
+  const Value chosen = with_size(as_indices(node.input(2)), 0, x.dim(0), "the choice of groups");
   const Value rows =
-      positions(b, x.dim(0), 0, 2) * size_value(b, groups) + checked_indices(chosen, groups);
+      positions(b, x.dim(0), 0, 2) * size_value(b, groups) + within(chosen, 0, groups - 1);
   return cast(gather(reshape(all, {x.dim(0) * groups, width}), rows, 0), node.input(0).dtype());
 }
 
@@ -65,7 +65,7 @@ Value det(Builder& b, const OnnxNode& node) {
 }
 
 Value gated_by(const OnnxNode& node, Value gate) {
-  const Value linear = with_shape(float_input(node, 1), gate.shape(), "the gated input");
+  const Value linear = shaped_as(float_input(node, 1), gate.shape(), "the gated input");
   return cast(gate * linear, node.input(0).dtype());
 }
 

@@ -132,17 +132,17 @@ class Recurrence {
     if (!node_.has_input(input)) return zeros(b_, x_.dtype(), shape);
     const Value all = cast(float_input(node_, input), x_.dtype());
     shape.insert(shape.begin(), directions_);
-    return entry(with_shape(input == 5 || input == 6 ? in_layout(all) : all, shape, what), 0,
+    return entry(shaped_as(input == 5 || input == 6 ? in_layout(all) : all, shape, what), 0,
                  direction);
   }
 
   // [batch, 1], unless all sequences are known to be whole.
   Value lengths() const {
     if (!node_.has_input(4)) return {};
-    const Value given = with_shape(integer_input(node_, 4), {x_.dim(1)}, "sequence_lens");
+    const Value given = shaped_as(as_indices(node_.input(4)), {x_.dim(1)}, "sequence_lens");
     const std::optional<std::vector<Dim>> known = dims_in(beneath_views(given));
     if (known && std::ranges::count(*known, x_.dim(0)) == std::ssize(*known)) return {};
-    return reshape(checked_indices(given, x_.dim(0) + 1), {x_.dim(1), 1});
+    return reshape(within(given, 0, x_.dim(0)), {x_.dim(1), 1});
   }
 
   Direction direction(int index) {
@@ -168,7 +168,7 @@ class Recurrence {
     } else {
       bias = bias + columns(biases, width, width);
     }
-    const Value weights = with_shape(float_input(node_, 1), {directions_, width, x_.dim(2)}, "W");
+    const Value weights = shaped_as(float_input(node_, 1), {directions_, width, x_.dim(2)}, "W");
     return product_of(x_, swap_last_axes(entry(weights, 0, index))) + bias;
   }
 

@@ -13,11 +13,6 @@ namespace {
 
 using enum ScalarOp;
 
-// Sizes, as a vector of floats.
-Value vector_of(Builder& b, const Shape& sizes, DType dtype) {
-  return cast(b.from_dims(DType::kI64, {std::ssize(sizes)}, sizes), dtype);
-}
-
 // From images [N, spatial.., C] at `points` [N, P, spatial axes], in pixels, to [N, P, C].
 Value sample(Value images, Value points, Interpolation interpolation, Outside outside) {
   const Host op = {"sample", {static_cast<int64_t>(interpolation), static_cast<int64_t>(outside)}};
@@ -26,8 +21,8 @@ Value sample(Value images, Value points, Interpolation interpolation, Outside ou
 
 Value grid_sample(Builder& b, const OnnxNode& node) {
   const DType given = node.input(0).dtype();
-  const DType dtype = is_float(given) ? float_input(node, 0).dtype() : DType::kF64;
-  const Value x = cast(node.input(0), dtype);
+  const Value x = as_real(node.input(0));
+  const DType dtype = x.dtype();
   need_rank(x, std::max(x.rank(), 3));
   need_rank(node.input(1), x.rank());
   const int spatial = x.rank() - 2;
@@ -35,12 +30,12 @@ Value grid_sample(Builder& b, const OnnxNode& node) {
   shape.front() = x.dim(0);
   shape.back() = spatial;
   const Dim count = product(std::span(shape).subspan(1, spatial));
-  const Value grid = reshape(with_shape(cast(float_input(node, 1), dtype), shape, "the grid"),
+  const Value grid = reshape(shaped_as(cast(float_input(node, 1), dtype), shape, "the grid"),
                              {x.dim(0), count, spatial});
 
   // The grid gives the last axis first, from -1 to 1.
   const Value unit = slice(grid, {2, spatial - 1, spatial, -1}) + 1;
-  const Value sizes = vector_of(b, Shape(x.shape().begin() + 2, x.shape().end()), dtype);
+  const Value sizes = cast(sizes_value(b, Shape(x.shape().begin() + 2, x.shape().end())), dtype);
   const bool aligns_corners = node.integer("align_corners", 0) != 0;
   const Value points = aligns_corners ? unit * 0.5 * (sizes + -1) : (unit * sizes + -1) * 0.5;
   const size_t mode =
@@ -60,7 +55,7 @@ Value affine_grid(Builder& b, const OnnxNode& node) {
     fail(ErrorCode::kInvalidModel, "it needs 4 or 5 sizes, but has {}", sizes.size());
   }
   const int spatial = static_cast<int>(sizes.size()) - 2;
-  const Value theta = with_shape(float_input(node, 0), {sizes[0], spatial, spatial + 1}, "theta");
+  const Value theta = shaped_as(float_input(node, 0), {sizes[0], spatial, spatial + 1}, "theta");
   Shape shape(spatial + 2, 1);
   shape.front() = sizes[0];
   shape.back() = spatial;
@@ -140,7 +135,7 @@ Value deformed_patches(Builder& b, const OnnxNode& node, Value x, std::span<cons
   const auto per_element = [&](size_t index, const Dim& width, std::string_view what) {
     Shape shape = {x.dim(0), groups * plain.dim(1) * width};
     for (const Patches& axis : axes) shape.push_back(axis.count);
-    const Value given = with_shape(float_input(node, index), shape, what);
+    const Value given = shaped_as(float_input(node, index), shape, what);
     return move_axis(reshape(given, {x.dim(0), groups, plain.dim(1), width, plain.dim(0)}), 4, 2);
   };
   const Value points = per_element(2, plain.dim(2), "the offset") + plain;
@@ -177,7 +172,7 @@ Value deform_conv(Builder& b, const OnnxNode& node) {
   for (const Patches& axis : axes) shape.push_back(axis.count);
   shape.push_back(weights.dim(0));
   Value y = reshape(move_axis(sums, 0, 1), shape);
-  if (node.has_input(3)) y = y + with_shape(float_input(node, 3), {weights.dim(0)}, "the bias");
+  if (node.has_input(3)) y = y + shaped_as(float_input(node, 3), {weights.dim(0)}, "the bias");
   return cast(to_channels_first(y), node.input(0).dtype());
 }
 
@@ -197,7 +192,7 @@ Value col_to_im(Builder& b, const OnnxNode& node) {
   for (const Patches& axis : axes) counts.push_back(axis.count);
   const Dim channels = floor_div(x.dim(1), product(patch));
   Shape shape = {x.dim(0), channels};
-  x = with_shape(x, {x.dim(0), channels * product(patch), product(counts)}, "the list of blocks");
+  x = shaped_as(x, {x.dim(0), channels * product(patch), product(counts)}, "the list of blocks");
   const Dim planes = product(shape);
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim between =

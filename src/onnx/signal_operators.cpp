@@ -31,8 +31,8 @@ Value real_signal_of(Value spectrum, const Dim& length) {
 
 // The products of the sizes before, at and after `axis`, and then whether each size is at it. The
 // axis may be known only at run time.
-Shape sizes_around(Builder& b, std::span<const Dim> sizes, Value axis) {
-  const Value all = b.from_dims(DType::kI64, {std::ssize(sizes)}, {sizes.begin(), sizes.end()});
+Shape sizes_around(Builder& b, const Shape& sizes, Value axis) {
+  const Value all = sizes_value(b, sizes);
   const Value place = b.add(Iota{std::ssize(sizes)});
   const Value is_at = map(kEqual, place, axis);
   std::vector<Value> parts;
@@ -48,7 +48,7 @@ Value dft(Builder& b, const OnnxNode& node) {
   need_rank(x, std::max(x.rank(), 2));
   Shape shape(x.shape().begin(), x.shape().end() - 1);
   const Value given = node.has_input(2)
-                          ? reshape(integer_input(node, 2), {})
+                          ? as_indices(scalar_input(node, 2))
                           : size_value(b, node.integer("axis", node.opset() < 20 ? 1 : -2));
   const Shape around =
       sizes_around(b, shape, select(map(kLess, given, filled(given, 0)), given + x.rank(), given));
@@ -130,7 +130,7 @@ Value mel_weight_matrix(Builder& b, const OnnxNode& node) {
   const Dim length = size_input(node, 1);
 
   const auto real = [](Value x) { return cast(x, DType::kF64); };
-  const auto number = [&](size_t index) { return real(reshape(node.input(index), {})); };
+  const auto number = [&](size_t index) { return real(scalar_input(node, index)); };
   const auto mels = [&](size_t index) { return map(kLog, number(index) / 700 + 1); };
   const Value step = (mels(4) - mels(3)) / real(size_value(b, bands + 2));
   const Value hertz = (map(kExp, real(b.add(Iota{bands + 2})) * step + mels(3)) + -1) * 700;

@@ -15,15 +15,15 @@ Results causal_conv_with_state(Builder& b, const OnnxNode& node) {
   need_rank(node.input(1), 3);
   const Dim taps = node.input(1).dim(2);
   need_at_least(b, taps, 1, "the kernel's size");
-  const Value weights = with_shape(float_input(node, 1), {x.dim(1), 1, taps}, "the weight");
+  const Value weights = shaped_as(float_input(node, 1), {x.dim(1), 1, taps}, "the weight");
   const int64_t dilation = positive_attribute(node, "dilation", 1);
   const Shape history = {x.dim(0), x.dim(1), (taps - 1) * dilation};
-  const Value past = node.has_input(3) ? with_shape(float_input(node, 3), history, "past_state")
+  const Value past = node.has_input(3) ? shaped_as(float_input(node, 3), history, "past_state")
                                        : zeros(b, x.dtype(), history);
   const Value all = concat({{past, x}}, 2);
   Value y = correlate(all, weights, dilation, x.dim(2));
   if (node.has_input(2)) {
-    y = y + reshape(with_shape(float_input(node, 2), {x.dim(1)}, "the bias"), {x.dim(1), 1});
+    y = y + reshape(shaped_as(float_input(node, 2), {x.dim(1)}, "the bias"), {x.dim(1), 1});
   }
   if (choice_of(node, "activation", {"none", "silu", "swish"}) != 0) y = y * map(kSigmoid, y);
   const DType dtype = node.input(0).dtype();
@@ -35,8 +35,8 @@ Value by_token(const OnnxNode& node, size_t index, const Dim& heads) {
   const Value x = cast(float_input(node, index), DType::kF32);
   need_rank(x, 3);
   const Shape shape = {node.input(0).dim(0), node.input(0).dim(1), x.dim(2)};
-  return move_axis(split_axis(with_shape(x, shape, fmt::format("its input {}", index)), 2, heads),
-                   0, 1);
+  return move_axis(split_axis(shaped_as(x, shape, fmt::format("its input {}", index)), 2, heads), 0,
+                   1);
 }
 
 // From [T, B, heads, size] to [T, B, state heads, rows, size]. Of more heads than the state has,
@@ -93,7 +93,7 @@ Results linear_attention(Builder& b, const OnnxNode& node) {
   if (node.has_input(5)) scanned.push_back(split_axis(swap_last_axes(by_token(node, 5, 1)), 3, 1));
 
   const Shape shape = {q.dim(1), heads, q.dim(4), v.dim(4)};
-  const Value past = node.has_input(3) ? with_shape(node.input(3), shape, "past_state")
+  const Value past = node.has_input(3) ? shaped_as(node.input(3), shape, "past_state")
                                        : zeros(b, node.input(0).dtype(), shape);
   const std::vector<Value> found =
       scan(b, q.dim(0), {{cast(past, DType::kF32)}}, scanned,

@@ -243,7 +243,7 @@ def matrices(draw: Draw, _batch: int, _length: int) -> Operands:
         (Case("DeformConv", deformation, {"group": 3, "strides": [0, 1]}), "strides"),
         (Case("DeformConv", deformation, {"group": 3}), "the offset"),
         (Case("NonMaxSuppression", lambda d, b, n: [d(1, 3, 4), d(1, 1, 4)]), "boxes"),
-        (Case("NegativeLogLikelihoodLoss", lambda d, b, n: [d(1, 3), np.array([3])]), "index"),
+        (Case("NegativeLogLikelihoodLoss", lambda d, b, n: [d(1, 3), np.array([3])]), "range"),
     ],
     ids=str,
 )

@@ -119,7 +119,7 @@ def test_takes_other_floats_with_the_batch_first(quench: Quench, dtype: type) ->
                     np.full(b, t + 1, np.int32),
                 ],
             ),
-            "index",
+            "out of the range",
         ),
     ],
     ids=str,
