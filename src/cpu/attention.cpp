@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "cpu/attention_head.h"
 #include "cpu/kernels.h"
-#include "cpu/panels.h"
 #include "cpu/vector_ops.h"
 
 namespace quench::cpu {
@@ -17,9 +17,23 @@ namespace {
 constexpr int64_t kKeysPerBlock = 512;
 constexpr int64_t kFloatBytes = sizeof(float);
 
-Operand with_last_axes_swapped(Operand operand) {
-  operand.access = operand.access.then(Transpose{{0, 1, 3, 2}}).value_or(Access());
-  return operand;
+// Query heads that share a key head have consecutive rows, and are taken together.
+int64_t queries_per_key_head(const Anchor& anchor, const Bindings& bindings) {
+  const Shape& q = anchor.operands[0].access.shape;
+  return (floor_div(q[1], anchor.operands[1].access.shape[1]) * q[2]).evaluate(bindings);
+}
+
+// One past the last element that is not `hidden` or lower.
+int64_t end_of_visible(const float* mask, int64_t end, float hidden) {
+  constexpr int64_t kAtOnce = 16;
+  for (; end >= kAtOnce; end -= kAtOnce) {
+    int visible = 0;
+#pragma GCC unroll 1
+    for (int64_t i = -kAtOnce; i < 0; ++i) visible |= static_cast<int>(!(mask[end + i] <= hidden));
+    if (visible != 0) break;
+  }
+  while (end > 0 && mask[end - 1] <= hidden) --end;
+  return end;
 }
 
 class AttentionKernel : public BoundKernel {
@@ -27,25 +41,23 @@ class AttentionKernel : public BoundKernel {
   AttentionKernel(const Anchor& anchor, const Microkernel& microkernel, int64_t queries_per_tile,
                   Isa isa, const Bindings& bindings, int threads)
       : op_(std::get<Attention>(anchor.op)),
-        microkernel_(microkernel),
         ops_(row_ops(isa)),
         add_(elementwise_ops(isa).map(ScalarOp::kAdd)),
         tanh_(elementwise_ops(isa).map(ScalarOp::kTanh)),
         q_(anchor.operands[0], bindings),
-        k_(with_last_axes_swapped(anchor.operands[1]), bindings),
-        v_(anchor.operands[2], bindings),
-        tile_(queries_per_tile) {
+        rows_per_head_(queries_per_key_head(anchor, bindings)),
+        products_(anchor, bindings, rows_per_head_, microkernel, isa),
+        tile_(queries_per_tile),
+        scratch_bytes_(products_.scratch_bytes()) {
     if (anchor.operands.size() > 3) mask_ = StridedRows(anchor.operands.back(), bindings);
     if (anchor.operands.size() > 4) bias_ = StridedRows(anchor.operands[3], bindings);
     const Extents result = evaluate(anchor.result.shape, bindings);
     queries_ = result[1];
     heads_ = result[2];
-    if (element_count(result) > 0) {
-      all_heads_ = result[0] * anchor.operands[2].access.shape[1].evaluate(bindings);
-      rows_per_head_ = q_.rows() / all_heads_;
-    }
+    width_ = result[3];
+    key_heads_ = element_count(result) > 0 ? q_.rows() / rows_per_head_ : 0;
     // Every part of a head packs it again, so heads are split only to occupy all threads evenly.
-    while (all_heads_ * parts_ % threads != 0 && all_heads_ * parts_ < 4 * threads &&
+    while (key_heads_ * parts_ % threads != 0 && key_heads_ * parts_ < 4 * threads &&
            rows_per_head_ >= (parts_ + 1) * tile_)
       ++parts_;
 
@@ -53,11 +65,11 @@ class AttentionKernel : public BoundKernel {
       return std::exchange(scratch_bytes_,
                            scratch_bytes_ + round_up(floats * kFloatBytes, kLineBytes));
     };
-    scores_stride_ = round_up(std::min(k_.columns(), kKeysPerBlock), kPanelColumns) * kFloatBytes;
-    sums_stride_ = round_up(v_.columns(), kPanelColumns) * kFloatBytes;
-    offsets_ = {.keys = reserve(round_up(k_.columns(), kPanelColumns) * q_.columns()),
-                .values = reserve(round_up(v_.columns(), kPanelColumns) * k_.columns()),
-                .queries = reserve(tile_ * q_.columns()),
+    // An odd number of lines, so that a tile's rows do not compete for the same sets of the cache.
+    scores_stride_ =
+        (ceil_div(std::min(products_.keys(), kKeysPerBlock), kPanelColumns) | 1) * kLineBytes;
+    sums_stride_ = round_up(width_, kPanelColumns) * kFloatBytes;
+    offsets_ = {.queries = reserve(tile_ * q_.columns()),
                 .scores = reserve(tile_ * scores_stride_ / kFloatBytes),
                 .mask = reserve(tile_ * scores_stride_ / kFloatBytes),
                 .sums = reserve(tile_ * sums_stride_ / kFloatBytes),
@@ -67,33 +79,39 @@ class AttentionKernel : public BoundKernel {
   size_t scratch_bytes() const override { return scratch_bytes_; }
 
   void run(const Launch& launch) const override {
-    launch.pool.parallel_for(all_heads_ * parts_, [&](int64_t task, int thread) {
-      const int64_t head = task / parts_;
-      const int64_t keys = k_.columns();
-      const int64_t depth = q_.columns();
+    launch.pool.parallel_for(key_heads_ * parts_, [&](int64_t task, int thread) {
       std::byte* scratch = launch.scratch[thread];
-      pack_panels(k_, launch.inputs, {head * depth, depth, 0, keys}, scratch + offsets_.keys,
-                  depth * kLineBytes);
-      pack_panels(v_, launch.inputs, {head * keys, keys, 0, v_.columns()},
-                  scratch + offsets_.values, keys * kLineBytes);
+      const HeadProducts::Head head = products_.load(launch.inputs, task / parts_, scratch);
       const auto [first, count] = even_part(rows_per_head_, parts_, task % parts_);
       const int64_t tiles = ceil_div(count, tile_);
+      // A NaN or an infinity must reach the result even from a hidden key.
+      std::optional<bool> can_skip;
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const auto [offset, rows] = even_part(count, tiles, tile);
-        attend(launch, head * rows_per_head_ + first + offset, rows, scratch);
+        Block part = {task / parts_ * rows_per_head_ + first + offset, rows, 0, products_.keys()};
+        const int64_t needed = keys_needed(launch, part);
+        if (needed < part.columns && !can_skip) can_skip = products_.is_finite(head);
+        if (can_skip == true) part.columns = needed;
+        attend(launch, head, part, scratch);
       }
     });
   }
 
  private:
-  // c = a b, or c += a b, for all `columns` of the panels at args.b.
-  void multiply(TileArgs args, int64_t rows, int64_t columns) const {
-    for (int64_t left = ceil_div(columns, kPanelColumns); left > 0; left -= microkernel_.panels) {
-      multiply_panels(microkernel_, args, rows,
-                      static_cast<int>(std::min<int64_t>(left, microkernel_.panels)));
-      args.b += microkernel_.panels * args.panel_stride;
-      args.c += microkernel_.panels * kLineBytes;
+  // Without the keys at the end that get the weight 0 from all these queries, as under a causal or
+  // a padding mask. A finite mask hides a key only beside another that it does not hide.
+  int64_t keys_needed(const Launch& launch, const Block& part) const {
+    if (!mask_ || mask_->column_stride() != kFloatBytes) return part.columns;
+    const float hidden = bias_ ? -INFINITY : -1e30f;
+    int64_t needed = 0;
+    const std::byte* previous = nullptr;
+    for (int64_t i = part.rows; i-- > 0 && needed < part.columns;) {
+      const std::byte* row = mask_->address(launch.inputs, part.first_row + i, 0);
+      if (std::exchange(previous, row) == row) continue;
+      const int64_t end = end_of_visible(reinterpret_cast<const float*>(row), part.columns, hidden);
+      needed = std::max(needed, end > 0 ? round_up(end, kPanelColumns) : part.columns);
     }
+    return std::min(needed, part.columns);
   }
 
   // Scales the scores at once, for what must come between the scale and the last mask.
@@ -116,10 +134,11 @@ class AttentionKernel : public BoundKernel {
     if (mask_) block.mask = mask_->fetch(launch.inputs, part, spare);
   }
 
-  void attend(const Launch& launch, int64_t first_row, int64_t rows, std::byte* scratch) const {
-    const int64_t depth = q_.columns();
-    const int64_t keys = k_.columns();
-    const Rows q = q_.fetch(launch.inputs, {first_row, rows, 0, depth}, scratch + offsets_.queries);
+  void attend(const Launch& launch, const HeadProducts::Head& head, const Block& all,
+              std::byte* scratch) const {
+    const int64_t rows = all.rows;
+    const Rows q =
+        q_.fetch(launch.inputs, {all.first_row, rows, 0, q_.columns()}, scratch + offsets_.queries);
     const Rows sums = {scratch + offsets_.sums, sums_stride_};
     auto* statistics = reinterpret_cast<float*>(scratch + offsets_.statistics);
     SoftmaxBlock block = {.scores = {scratch + offsets_.scores, scores_stride_},
@@ -132,31 +151,27 @@ class AttentionKernel : public BoundKernel {
     std::fill_n(block.maxima, rows, -INFINITY);
     std::fill_n(block.sums, rows, 0.0f);
 
-    for (int64_t first_key = 0; first_key < keys; first_key += kKeysPerBlock) {
-      block.columns = std::min(kKeysPerBlock, keys - first_key);
-      multiply({q.data, q.stride, scratch + offsets_.keys + first_key * depth * kFloatBytes,
-                depth * kLineBytes, depth, block.scores.data, block.scores.stride},
-               rows, block.columns);
-      prepare(block, launch, {first_row, rows, first_key, block.columns}, scratch + offsets_.mask);
+    for (int64_t first_key = 0; first_key < all.columns; first_key += kKeysPerBlock) {
+      block.columns = std::min(kKeysPerBlock, all.columns - first_key);
+      const Block part = {all.first_row, rows, first_key, block.columns};
+      products_.score(head, q, part, block.scores);
+      prepare(block, launch, part, scratch + offsets_.mask);
       ops_.softmax_block(block);
-      if (first_key > 0) ops_.scale_rows({sums, {sums, factors}, rows, v_.columns()});
-      multiply({block.scores.data, block.scores.stride,
-                scratch + offsets_.values + first_key * kLineBytes, keys * kLineBytes,
-                block.columns, sums.data, sums.stride, first_key > 0},
-               rows, v_.columns());
+      if (first_key > 0) ops_.scale_rows({sums, {sums, factors}, rows, width_});
+      products_.mix(head, block.scores, part, sums);
     }
     // A row that is masked throughout has the sum 0, and 0 times infinity makes it NaN.
     for (int64_t i = 0; i < rows; ++i) {
-      const bool is_zero = (op_.nan_to_zero || keys == 0) && !(block.sums[i] > 0);
+      const bool is_zero = (op_.nan_to_zero || all.columns == 0) && !(block.sums[i] > 0);
       block.rescale[i] = is_zero ? 0 : 1 / block.sums[i];
       if (is_zero) std::memset(sums.row(i), 0, sums.stride);
     }
-    store(launch, first_row, rows, sums, factors);
+    store(launch, all.first_row, rows, sums, factors);
   }
 
   // Writes sums times factors, a query head at a time.
   void store(const Launch& launch, int64_t row, int64_t rows, Rows sums, Rows factors) const {
-    const int64_t row_bytes = v_.columns() * kFloatBytes;
+    const int64_t row_bytes = width_ * kFloatBytes;
     for (int64_t done = 0, count = 0; done < rows; done += count) {
       const int64_t head = (row + done) / queries_;
       const int64_t query = (row + done) % queries_;
@@ -165,35 +180,35 @@ class AttentionKernel : public BoundKernel {
       ops_.scale_rows({{launch.outputs[0] + place * row_bytes, heads_ * row_bytes},
                        {Rows{sums.row(done), sums.stride}, Rows{factors.row(done), factors.stride}},
                        count,
-                       v_.columns()});
+                       width_});
     }
   }
 
   Attention op_;
-  Microkernel microkernel_;
   RowOps ops_;
   VectorFunction add_;
   VectorFunction tanh_;
   StridedRows q_;
-  // [B, H, D, N]
-  StridedRows k_;
-  StridedRows v_;
   // The first of two masks, and the last.
   std::optional<StridedRows> bias_;
   std::optional<StridedRows> mask_;
+  int64_t rows_per_head_;
+  HeadProducts products_;
   int64_t tile_;
+  // Of the result.
   int64_t queries_;
   int64_t heads_;
-  // Of keys. The query heads that share one have consecutive rows.
-  int64_t all_heads_ = 0;
-  int64_t rows_per_head_ = 0;
+  int64_t width_;
+  // In the whole batch.
+  int64_t key_heads_;
   int64_t parts_ = 1;
   int64_t scores_stride_;
   int64_t sums_stride_;
+  // What the products need comes first.
   struct {
-    size_t keys, values, queries, scores, mask, sums, statistics;
+    size_t queries, scores, mask, sums, statistics;
   } offsets_;
-  size_t scratch_bytes_ = 0;
+  size_t scratch_bytes_;
 };
 
 }  // namespace

@@ -5,9 +5,11 @@
 
 namespace quench {
 
-// The two integers of the routine "sample".
+// The three integers of the routine "sample".
 enum class Interpolation : uint8_t { kLinear, kCubic, kNearest };
 enum class Outside : uint8_t { kZero, kBorder, kMirrorAtCentres, kMirrorAtEdges };
+// Whether a point is in pixels, or from -1 to 1 between the outer pixels' centres or edges.
+enum class Coordinates : uint8_t { kPixels, kBetweenCentres, kBetweenEdges };
 
 // Checks a Host node for its routine's type rule.
 class HostSignature {

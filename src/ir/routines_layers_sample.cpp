@@ -11,16 +11,17 @@ namespace {
 
 constexpr int kMostAxes = 6;
 
-// (images [N, spatial.., C], points [N, P, spatial axes] in pixels) with the integers Interpolation
-// and Outside -> [N, P, C]
+// (images [N, spatial.., C], points [N, P, spatial axes, the last first]) with the integers
+// Interpolation, Outside and Coordinates -> [N, P, C]
 Type sample_type(const Host& op, std::span<const Type> operands, std::vector<Check>& checks) {
   const HostSignature signature(op, operands, checks);
-  signature.takes(2, 2);
+  signature.takes(2, 3);
   const Type& images = signature.floats(0, std::clamp(operands[0].rank(), 3, kMostAxes + 2));
   const Dim& count = signature.floats(1, 3).shape[1];
   signature.matches(1, {images.dtype, {images.shape[0], count, images.rank() - 2}});
   signature.within(0, 0, static_cast<int64_t>(Interpolation::kNearest), "the interpolation");
   signature.within(1, 0, static_cast<int64_t>(Outside::kMirrorAtEdges), "the padding");
+  signature.within(2, 0, static_cast<int64_t>(Coordinates::kBetweenEdges), "the coordinates");
   return {images.dtype, {images.shape[0], count, images.shape.back()}};
 }
 
@@ -49,31 +50,6 @@ struct Taps {
   int count = 0;
   std::array<int64_t, 4> offsets;
   std::array<T, 4> weights;
-
-  void find(T place, int64_t size, int64_t stride, Interpolation interpolation, Outside outside) {
-    constexpr T kFar = 1e15f;
-    const bool is_nan = std::isnan(place);
-    const T bounded = is_nan ? 0 : std::clamp(place, -kFar, kFar);
-    const T low =
-        interpolation == Interpolation::kNearest ? std::rint(bounded) : std::floor(bounded);
-    const T share = bounded - low;
-    count = 0;
-    const auto add = [&](int step, T weight) {
-      const int64_t pixel = pixel_for(static_cast<int64_t>(low) + step, size, outside);
-      if (pixel < 0) return;
-      offsets[count] = pixel * stride;
-      weights[count++] = is_nan ? place : weight;
-    };
-    if (interpolation == Interpolation::kCubic) {
-      for (int step = -1; step < 3; ++step)
-        add(step, cubic_weight(std::abs(static_cast<T>(step) - share)));
-    } else if (interpolation == Interpolation::kLinear) {
-      add(0, 1 - share);
-      add(1, share);
-    } else {
-      add(0, 1);
-    }
-  }
 };
 
 // Adds every combination of one tap for each axis.
@@ -91,35 +67,109 @@ void add_taps(const T* pixels, T weight, std::span<const Taps<T>> axes, std::spa
 }
 
 template <class T>
-void sample_points(const RoutineCall& call, int64_t first, int64_t end) {
-  const Extents& shape = call.operands[0].shape();
-  const int axes = call.operands[0].rank() - 2;
-  std::array<Taps<T>, kMostAxes> taps;
-  for (int64_t point = first; point < end; ++point) {
-    int64_t stride = shape.back();
-    for (int axis = axes - 1; axis >= 0; stride *= shape[axis-- + 1]) {
-      taps[axis].find(call.operands[1].elements<T>()[point * axes + axis], shape[axis + 1], stride,
-                      static_cast<Interpolation>(call.integers[0]),
-                      static_cast<Outside>(call.integers[1]));
+class Sampler {
+ public:
+  explicit Sampler(const RoutineCall& call)
+      : sizes_(std::span(call.operands[0].shape()).subspan(1, call.operands[0].rank() - 2)),
+        interpolation_(static_cast<Interpolation>(call.integers[0])),
+        outside_(static_cast<Outside>(call.integers[1])),
+        coordinates_(static_cast<Coordinates>(call.integers[2])) {}
+
+  void read(const T* image, const T* point, std::span<T> out) const {
+    if (sizes_.size() == 2 && interpolation_ == Interpolation::kLinear &&
+        read_inside(image, point, out))
+      return;
+    std::array<Taps<T>, kMostAxes> taps;
+    int64_t stride = std::ssize(out);
+    for (size_t axis = sizes_.size(); axis-- > 0; stride *= sizes_[axis]) {
+      find(in_pixels(*point++, sizes_[axis]), sizes_[axis], stride, taps[axis]);
     }
-    const T* image =
-        call.operands[0].elements<T>().data() + point / call.result.shape()[1] * stride;
-    const std::span<T> out =
-        call.result.mutable_elements<T>().subspan(point * shape.back(), shape.back());
     std::ranges::fill(out, 0);
-    add_taps<T>(image, 1, std::span(taps).first(axes), out);
+    add_taps<T>(image, 1, std::span(taps).first(sizes_.size()), out);
   }
+
+ private:
+  T in_pixels(T place, int64_t size) const {
+    if (coordinates_ == Coordinates::kPixels) return place;
+    if (coordinates_ == Coordinates::kBetweenEdges)
+      return ((place + 1) * static_cast<T>(size) - 1) / 2;
+    return (place + 1) / 2 * static_cast<T>(size - 1);
+  }
+
+  // The common case: bilinear, between four pixels of the image.
+  bool read_inside(const T* image, const T* point, std::span<T> out) const {
+    const T x = in_pixels(point[0], sizes_[1]);
+    const T y = in_pixels(point[1], sizes_[0]);
+    if (!(x >= 0 && y >= 0 && x < static_cast<T>(sizes_[1] - 1) &&
+          y < static_cast<T>(sizes_[0] - 1)))
+      return false;
+    const auto column = static_cast<int64_t>(x);
+    const auto row = static_cast<int64_t>(y);
+    const T right = x - static_cast<T>(column);
+    const T down = y - static_cast<T>(row);
+    const size_t width = out.size();
+    const T* top = image + (row * sizes_[1] + column) * width;
+    const T* bottom = top + sizes_[1] * width;
+    for (size_t c = 0; c < width; ++c) {
+      out[c] = (1 - down) * ((1 - right) * top[c] + right * top[c + width]) +
+               down * ((1 - right) * bottom[c] + right * bottom[c + width]);
+    }
+    return true;
+  }
+
+  void find(T place, int64_t size, int64_t stride, Taps<T>& taps) const {
+    constexpr T kFar = 1e15f;
+    const bool is_nan = std::isnan(place);
+    const T bounded = is_nan ? 0 : std::clamp(place, -kFar, kFar);
+    const T low =
+        interpolation_ == Interpolation::kNearest ? std::rint(bounded) : std::floor(bounded);
+    const T share = bounded - low;
+    const auto add = [&](int step, T weight) {
+      const int64_t pixel = pixel_for(static_cast<int64_t>(low) + step, size, outside_);
+      if (pixel < 0) return;
+      taps.offsets[taps.count] = pixel * stride;
+      taps.weights[taps.count++] = is_nan ? place : weight;
+    };
+    if (interpolation_ == Interpolation::kCubic) {
+      for (int step = -1; step < 3; ++step)
+        add(step, cubic_weight(std::abs(static_cast<T>(step) - share)));
+    } else if (interpolation_ == Interpolation::kLinear) {
+      add(0, 1 - share);
+      add(1, share);
+    } else {
+      add(0, 1);
+    }
+  }
+
+  std::span<const int64_t> sizes_;
+  Interpolation interpolation_;
+  Outside outside_;
+  Coordinates coordinates_;
+};
+
+template <class T>
+void sample_points(const RoutineCall& call) {
+  constexpr int64_t kPointsPerTask = 256;
+  const Extents& shape = call.result.shape();
+  const int64_t axes = call.operands[1].shape()[2];
+  const int64_t parts = ceil_div(shape[1], kPointsPerTask);
+  call.pool.parallel_for(shape[0] * parts, [&](int64_t task, int /*thread*/) {
+    const Sampler<T> sampler(call);
+    const int64_t index = task / parts;
+    const T* image =
+        call.operands[0].elements<T>().data() + call.operands[0].size() / shape[0] * index;
+    const T* points = call.operands[1].elements<T>().data() + index * shape[1] * axes;
+    T* out = call.result.mutable_elements<T>().data() + index * shape[1] * shape[2];
+    const int64_t first = task % parts * kPointsPerTask;
+    for (int64_t i = first; i < std::min(shape[1], first + kPointsPerTask); ++i) {
+      sampler.read(image, points + i * axes, std::span(out + i * shape[2], shape[2]));
+    }
+  });
 }
 
 void sample(const RoutineCall& call) {
-  constexpr int64_t kPointsPerTask = 256;
   if (call.result.size() == 0) return;
-  const int64_t points = call.result.shape()[0] * call.result.shape()[1];
-  call.pool.parallel_for(ceil_div(points, kPointsPerTask), [&](int64_t task, int /*thread*/) {
-    visit_floats(call.result.dtype(), [&]<class T>(T) {
-      sample_points<T>(call, task * kPointsPerTask, std::min(points, (task + 1) * kPointsPerTask));
-    });
-  });
+  visit_floats(call.result.dtype(), [&]<class T>(T) { sample_points<T>(call); });
 }
 
 // (x [A, K, B, L, C]) with the integers size, stride, dilation and pad -> [A, B, size, C], where

@@ -11,10 +11,21 @@ namespace {
 
 using enum ScalarOp;
 
+// Where each group is a run in memory, and so one row.
+Value normalize_runs(Value x, const Dim& groups, Value gain, Value bias, double epsilon) {
+  const Dim area = product(std::span(x.shape()).subspan(2));
+  const Value rows = reshape(x, {x.dim(0), groups, split_axis(x, 1, groups).dim(2) * area});
+  const Value norm =
+      reshape(x.builder().add(LayerNorm{epsilon}, {rows}), {x.dim(0), x.dim(1), area});
+  return reshape(norm * reshape(gain, {x.dim(1), 1}) + reshape(bias, {x.dim(1), 1}), x.shape());
+}
+
 // Normalizes each group of neighbouring channels of x [N, C, spatial..] over all of space. `gain`
 // and `bias` have an element for each channel. Channels come last while it computes, as they do in
 // the convolutions around it.
 Value normalize_groups(Value x, const Dim& groups, Value gain, Value bias, double epsilon) {
+  if (x.dim(1) == 1 || is_any<Input>(x.node().op))
+    return normalize_runs(x, groups, gain, bias, epsilon);
   Builder& b = x.builder();
   const Value pixels = to_channels_last(x);
   const Dim area = product(std::span(x.shape()).subspan(2));

@@ -13,13 +13,16 @@ namespace {
 
 using enum ScalarOp;
 
-// From images [N, spatial.., C] at `points` [N, P, spatial axes], in pixels, to [N, P, C].
-Value sample(Value images, Value points, Interpolation interpolation, Outside outside) {
-  const Host op = {"sample", {static_cast<int64_t>(interpolation), static_cast<int64_t>(outside)}};
+// From images [N, spatial.., C] at `points` [N, P, spatial axes, the last first] to [N, P, C].
+Value sample(Value images, Value points, Interpolation interpolation, Outside outside,
+             Coordinates coordinates) {
+  const Host op = {"sample",
+                   {static_cast<int64_t>(interpolation), static_cast<int64_t>(outside),
+                    static_cast<int64_t>(coordinates)}};
   return images.builder().add(op, {images, points});
 }
 
-Value grid_sample(Builder& b, const OnnxNode& node) {
+Value grid_sample(Builder& /*b*/, const OnnxNode& node) {
   const DType given = node.input(0).dtype();
   const Value x = as_real(node.input(0));
   const DType dtype = x.dtype();
@@ -33,18 +36,15 @@ Value grid_sample(Builder& b, const OnnxNode& node) {
   const Value grid = reshape(shaped_as(cast(float_input(node, 1), dtype), shape, "the grid"),
                              {x.dim(0), count, spatial});
 
-  // The grid gives the last axis first, from -1 to 1.
-  const Value unit = slice(grid, {2, spatial - 1, spatial, -1}) + 1;
-  const Value sizes = cast(sizes_value(b, Shape(x.shape().begin() + 2, x.shape().end())), dtype);
   const bool aligns_corners = node.integer("align_corners", 0) != 0;
-  const Value points = aligns_corners ? unit * 0.5 * (sizes + -1) : (unit * sizes + -1) * 0.5;
   const size_t mode =
       choice_of(node, "mode", {"linear", "bilinear", "cubic", "bicubic", "nearest"});
   const Outside outside[] = {Outside::kZero, Outside::kBorder,
                              aligns_corners ? Outside::kMirrorAtCentres : Outside::kMirrorAtEdges};
   const Value y =
-      sample(to_channels_last(x), points, static_cast<Interpolation>(mode / 2),
-             outside[choice_of(node, "padding_mode", {"zeros", "border", "reflection"})]);
+      sample(to_channels_last(x), grid, static_cast<Interpolation>(mode / 2),
+             outside[choice_of(node, "padding_mode", {"zeros", "border", "reflection"})],
+             aligns_corners ? Coordinates::kBetweenCentres : Coordinates::kBetweenEdges);
   shape.back() = x.dim(1);
   return cast(to_channels_first(reshape(y, shape)), given);
 }
@@ -138,15 +138,16 @@ Value deformed_patches(Builder& b, const OnnxNode& node, Value x, std::span<cons
     const Value given = shaped_as(float_input(node, index), shape, what);
     return move_axis(reshape(given, {x.dim(0), groups, plain.dim(1), width, plain.dim(0)}), 4, 2);
   };
-  const Value points = per_element(2, plain.dim(2), "the offset") + plain;
+  const Value points = slice(per_element(2, plain.dim(2), "the offset") + plain,
+                             {4, plain.dim(2) - 1, plain.dim(2), -1});
 
   const Value grouped = move_axis(split_axis(x, 1, groups), 2, x.rank());
   Shape images(grouped.shape().begin() + 1, grouped.shape().end());
   images[0] = x.dim(0) * groups;
   const Value list = reshape(points, {images[0], plain.dim(0) * plain.dim(1), plain.dim(2)});
-  const Value patches =
-      reshape(sample(reshape(grouped, images), list, Interpolation::kLinear, Outside::kZero),
-              {x.dim(0), groups, plain.dim(0), plain.dim(1), images.back()});
+  const Value patches = reshape(sample(reshape(grouped, images), list, Interpolation::kLinear,
+                                       Outside::kZero, Coordinates::kPixels),
+                                {x.dim(0), groups, plain.dim(0), plain.dim(1), images.back()});
   return node.has_input(4) ? patches * per_element(4, 1, "the mask") : patches;
 }
 

@@ -135,7 +135,8 @@ def test_a_group_norm_as_exporters_spell_it_keeps_a_large_mean_apart(
         "bias": np.array([-1, 1], dtype),
     }
     nodes = [
-        helper.make_node("Reshape", ["x", "groups"], ["grouped"]),
+        helper.make_node("Relu", ["x"], ["computed"]),
+        helper.make_node("Reshape", ["computed", "groups"], ["grouped"]),
         helper.make_node("InstanceNormalization", ["grouped", "gain", "bias"], ["y"]),
     ]
     graph = helper.make_graph(

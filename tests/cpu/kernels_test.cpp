@@ -141,7 +141,8 @@ TEST(AttentionKernel, TakesOddAndEmptySizes) {
   const AttentionSize sizes[] = {
       {1, 1, 1, 1, 1, 1},    {2, 3, 7, 5, 9, 17}, {1, 1, 80, 33, 32, 16}, {1, 2, 3, 1030, 5, 3},
       {1, 1, 2, 512, 4, 70}, {0, 2, 3, 3, 4, 4},  {1, 2, 0, 3, 4, 4},     {1, 2, 3, 0, 4, 4},
-      {1, 2, 3, 3, 0, 4},    {1, 2, 3, 3, 4, 0}};
+      {1, 2, 3, 3, 0, 4},    {1, 2, 3, 3, 4, 0},  {1, 2, 9, 1030, 5, 3},  {1, 2, 6, 0, 4, 4},
+      {1, 2, 6, 3, 0, 4}};
   for (const AttentionSize& size : sizes) {
     SCOPED_TRACE(&size - sizes);
     expect_reference_results(attention_graph(size, {.scale = 0.7}, false));
@@ -163,6 +164,37 @@ TEST(AttentionKernel, FollowsMasksThatHideSomeKeysWholeBlocksOrAll) {
       float* mask = inputs[3].mutable_elements<float>().data();
       for (const auto& [first, end] : kVisible) {
         for (int64_t key = 0; key < kKeys; ++key) *mask++ = key >= first && key < end ? 0 : hidden;
+      }
+      expect_reference_results(graph, inputs);
+    }
+  }
+}
+
+TEST(AttentionKernel, TakesSharedHeadsAndTwoMasks) {
+  for (const int64_t queries : {1, 2, 31}) {
+    for (const bool replaces : {false, true}) {
+      Builder b;
+      const Shape scores = {2, 6, queries, 40};
+      const Value q = input(b, {2, 6, queries, 8});
+      const Value k = input(b, {2, 2, 40, 8});
+      const Value v = input(b, {2, 2, 40, 5});
+      const Value bias = broadcast_to(input(b, {6, queries, 40}), scores);
+      const Value mask = broadcast_to(clamp(input(b, {2, 1, 1, 40}), -9, 0), scores);
+      expect_reference_results(graph_of({b.add(Attention{0.3, replaces}, {q, k, v, bias, mask})}));
+    }
+  }
+}
+
+TEST(AttentionKernel, SkipsHiddenKeysOnlyWhereThatChangesNothing) {
+  constexpr int64_t kTokens = 70;
+  for (const float hidden : {-kInfinity, std::numeric_limits<float>::lowest()}) {
+    for (const int spoiled : {0, 1, 2}) {
+      const Graph graph = attention_graph({1, 1, kTokens, kTokens, 4, 4}, {}, true);
+      std::vector<Tensor> inputs = random_inputs(graph);
+      if (spoiled > 0) inputs[spoiled].mutable_elements<float>().back() = NAN;
+      // The first query sees no key at all.
+      for (int64_t i = 0; i < kTokens * kTokens; ++i) {
+        inputs[3].mutable_elements<float>()[i] = i % kTokens < i / kTokens ? 0 : hidden;
       }
       expect_reference_results(graph, inputs);
     }

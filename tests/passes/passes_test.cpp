@@ -82,7 +82,7 @@ TEST(RecognizeLayerNorm, LeavesOtherMeansAndDeviationsAlone) {
 }
 
 TEST(RecognizeGelu, TakesAnyOrderOfFactorsButNoOtherCurve) {
-  for (int form = 0; form < 7; ++form) {
+  for (int form = 0; form < 10; ++form) {
     SCOPED_TRACE(form);
     Builder b;
     const Value x = input(b, {tokens(), 6});
@@ -110,7 +110,7 @@ struct Heads {
 };
 
 TEST(RecognizeAttention, TakesScalesAndMasksInAnyOrder) {
-  for (int form = 0; form < 7; ++form) {
+  for (int form = 0; form < 10; ++form) {
     SCOPED_TRACE(form);
     Heads h;
     const Value fill = filled(h.scores, -3);
@@ -120,7 +120,11 @@ TEST(RecognizeAttention, TakesScalesAndMasksInAnyOrder) {
                            matmul(h.q * 0.7, h.k * 0.7) + h.mask + h.mask * h.mask,
                            select(h.hidden, fill, h.scores * 0.5),
                            select(h.hidden, h.scores, fill) * -0.5,
-                           matmul(h.q, h.k / 3)};
+                           matmul(h.q, h.k / 3),
+                           select(h.hidden, fill, h.scores * 0.5 + h.mask * h.mask),
+                           select(h.hidden, fill, h.scores) + filled(h.scores, 3) + h.mask,
+                           select(map(kLess, h.mask, filled(h.mask, -0.5)), fill * 2,
+                                  select(h.hidden, fill, h.scores) / 2)};
     Value shares = applied(Softmax{}, forms[form]);
     if (form % 2 == 1) shares = select(map(kIsNan, shares), filled(shares, 0), shares);
     EXPECT_THAT(verdicts(recognize_attention, {matmul(shares, h.v)}), applies());
@@ -134,6 +138,21 @@ TEST(RecognizeAttention, TakesHeadsThatAreJoinedWithTheBatch) {
   EXPECT_THAT(
       verdicts(recognize_attention, {matmul(applied(Softmax{}, joined(scores)), joined(h.v))}),
       applies());
+}
+
+TEST(RecognizeAttention, TakesKeysAndValuesThatHeadsShare) {
+  const Shape shared[] = {{tokens(), 4}, {2, 1, tokens(), 4}, {2, 3, 1, tokens(), 4}};
+  for (const Shape& shape : shared) {
+    Builder b;
+    const Value q = input(b, {2, 6, 5, 4});
+    const auto repeated = [&](Value x) {
+      if (x.rank() < 5) return x;
+      return reshape(broadcast_to(x, {2, 3, 2, tokens(), 4}), {2, 6, tokens(), 4});
+    };
+    const Value shares = applied(Softmax{}, matmul(q, swap_last_axes(repeated(input(b, shape)))));
+    EXPECT_THAT(verdicts(recognize_attention, {matmul(shares, repeated(input(b, shape)))}),
+                applies());
+  }
 }
 
 TEST(RecognizeAttention, LeavesASoftmaxOverQueriesAlone) {
