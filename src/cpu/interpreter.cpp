@@ -1,7 +1,6 @@
 #include "cpu/interpreter.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/checked.h"
@@ -13,40 +12,41 @@ namespace {
 
 // A few slots of this many floats fit the first-level cache, and dispatch costs about 2%.
 constexpr int64_t kTileElements = 1024;
+// Rows this short are worth running as one long row, for which every operand must be dense.
+constexpr int64_t kShortRow = 32;
+// A tile of a transposed operand takes whole cache lines of it, unless its rows are too long.
+constexpr int64_t kTransposedRows = 16;
+constexpr int64_t kLargestTransposedTile = 1 << 16;
 
-// Where all rows have the same value, one row is enough.
-Rows repeat(Rows values, const Block& tile, int64_t width, Rows out) {
-  if (values.stride == 0) out.stride = 0;
-  visit_width(width, [&]<class T>(T) {
-    for (int64_t i = 0; i < (out.stride == 0 ? 1 : tile.rows); ++i) {
+void repeat(Rows values, const Block& tile, int64_t width, Rows out) {
+  visit_width(width, [=]<class T>(T) {
+    for (int64_t i = 0; i < tile.rows; ++i)
       std::fill_n(out.row<T>(i), tile.columns, *values.row<T>(i));
-    }
   });
-  return out;
 }
 
 }  // namespace
 
 Interpreter::Interpreter(const Program& program, const std::vector<Operation>& operations,
                          const Bindings& bindings, int64_t widest_block) {
-  const int64_t columns = program.space.columns.evaluate(bindings);
   std::vector<int> statement_of(program.instructions.size());
-  int64_t widest_element = 0;
+  statements_.reserve(operations.size());
   for (const Operation& operation : operations) {
     statement_of[operation.result] = static_cast<int>(statements_.size());
     Statement& statement = statements_.emplace_back(bind_statement(program, operation, bindings));
     for (int& argument : statement.operation.arguments) argument = statement_of[argument];
-    widest_element = std::max(widest_element, statement.width);
+    if (statement.action == Action::kRepeat)
+      statement.is_invariant = statements_[statement.operation.arguments[0]].is_invariant;
     if (!statement.layout.is_even()) uneven_stores_.push_back(statement.layout);
   }
   needs_whole_rows_ = std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
     return std::holds_alternative<Op>(instruction.action) &&
            is_row_op(std::get<Op>(instruction.action));
   });
-  tile_columns_ =
-      std::max<int64_t>(needs_whole_rows_ ? columns : std::min(widest_block, kTileElements), 1);
-  tile_rows_ = std::max<int64_t>(kTileElements / tile_columns_, 1);
-  assign_slots(round_up(tile_rows_ * tile_columns_ * widest_element, kAlignment));
+  store_in_place_of_copies();
+  choose_tile(program.space.rows.evaluate(bindings), program.space.columns.evaluate(bindings),
+              widest_block);
+  assign_slots();
 }
 
 Interpreter::Statement Interpreter::bind_statement(const Program& program,
@@ -63,41 +63,76 @@ Interpreter::Statement Interpreter::bind_statement(const Program& program,
     statement.store = store - program.stores.begin();
     statement.layout = {program, *statement.store, bindings};
   }
+  if (instruction.is(ScalarOp::kCopy)) statement.action = Action::kCopy;
   if (std::holds_alternative<Accumulator>(instruction.action))
     statement.action = Action::kAccumulator;
   if (std::holds_alternative<Repeat>(instruction.action)) statement.action = Action::kRepeat;
   const auto* load = std::get_if<Load>(&instruction.action);
   if (load == nullptr) return statement;
-  statement.action = load->indirection ? Action::kLoadIndirect : Action::kLoad;
   if (load->indirection) {
-    statement.indices = {load->indirection->indices, bindings};
-    statement.index_stride = load->indirection->stride.evaluate(bindings) * statement.width;
-    statement.index_limit = load->indirection->size.evaluate(bindings);
-    // An empty table has no element to bind; every index into it is a fault.
-    if (statement.index_limit == 0) return statement;
+    statement.action = Action::kLoadIndirect;
+    statement.indirect.emplace(*load, bindings);
+  } else {
+    statement.action = Action::kLoad;
+    statement.source = {load->operand, bindings};
+    statement.is_invariant = statement.source.has_equal_rows();
   }
-  statement.source = {load->operand, bindings};
   return statement;
 }
 
-// The scratch memory starts with each statement's Rows. A slot is free again after its last reader.
-void Interpreter::assign_slots(size_t slot_bytes) {
+// What a stored copy reads is made where it is stored, and the copy then finds nothing to do.
+void Interpreter::store_in_place_of_copies() {
+  for (Statement& copy : statements_) {
+    if (copy.action != Action::kCopy || !copy.store) continue;
+    Statement& source = statements_[copy.operation.arguments[0]];
+    if (source.store || source.is_invariant) continue;
+    source.store = copy.store;
+    source.layout = copy.layout;
+  }
+}
+
+void Interpreter::choose_tile(int64_t rows, int64_t columns, int64_t widest_block) {
+  const bool reads_transposed = std::ranges::any_of(statements_, [](const Statement& statement) {
+    return statement.action == Action::kLoad && statement.source.is_transposed();
+  });
+  const int64_t least_rows = std::clamp<int64_t>(rows, 1, reads_transposed ? kTransposedRows : 1);
+  tile_columns_ = std::max<int64_t>(
+      needs_whole_rows_ ? columns : std::min(widest_block, kTileElements / least_rows / 16 * 16),
+      1);
+  tile_rows_ = std::max<int64_t>(kTileElements / tile_columns_, 1);
+  if (least_rows * tile_columns_ <= kLargestTransposedTile)
+    tile_rows_ = std::max(tile_rows_, least_rows);
+}
+
+// The scratch memory starts with each statement's Rows. A slot is free again after its last reader,
+// unless it holds an invariant.
+void Interpreter::assign_slots() {
   std::vector<size_t> last_reader(statements_.size());
+  int64_t widest_element = 0;
   for (size_t i = 0; i < statements_.size(); ++i) {
     for (const int argument : statements_[i].operation.arguments) last_reader[argument] = i;
+    widest_element = std::max(widest_element, statements_[i].width);
   }
   scratch_bytes_ = round_up(std::ssize(statements_) * int64_t{sizeof(Rows)}, kAlignment);
+  const auto new_slot = [&](int64_t width) {
+    return std::exchange(scratch_bytes_,
+                         scratch_bytes_ + round_up(tile_rows_ * tile_columns_ * width, kAlignment));
+  };
   std::vector<size_t> free_slots;
   for (size_t i = 0; i < statements_.size(); ++i) {
-    if (!statements_[i].store) {
-      if (free_slots.empty())
-        free_slots.push_back(std::exchange(scratch_bytes_, scratch_bytes_ + slot_bytes));
-      statements_[i].slot = free_slots.back();
+    Statement& statement = statements_[i];
+    if (statement.indirect && indices_slot_ == 0) indices_slot_ = new_slot(sizeof(int64_t));
+    if (statement.is_invariant) {
+      statement.slot = new_slot(statement.width);
+    } else if (!statement.store) {
+      if (free_slots.empty()) free_slots.push_back(new_slot(widest_element));
+      statement.slot = free_slots.back();
       free_slots.pop_back();
     }
-    for (const int argument : statements_[i].operation.arguments) {
-      if (last_reader[argument] != i || statements_[argument].store) continue;
-      free_slots.push_back(statements_[argument].slot);
+    for (const int argument : statement.operation.arguments) {
+      const Statement& read = statements_[argument];
+      if (last_reader[argument] != i || read.store || read.is_invariant) continue;
+      free_slots.push_back(read.slot);
       last_reader[argument] = 0;
     }
   }
@@ -105,8 +140,9 @@ void Interpreter::assign_slots(size_t slot_bytes) {
 
 void Interpreter::run(const Launch& launch, const Block& block, Rows accumulator,
                       std::byte* scratch) const {
+  const bool is_one_tile_wide = block.columns <= tile_columns_;
   for (int64_t row = 0, rows = 0; row < block.rows; row += rows) {
-    rows = std::min(tile_rows_, block.rows - row);
+    const int64_t most_rows = rows = std::min(tile_rows_, block.rows - row);
     for (const StoreLayout& store : uneven_stores_)
       rows = store.rows_in_run(block.first_row + row, rows);
     // At least once: rows without columns still have a sum.
@@ -114,6 +150,8 @@ void Interpreter::run(const Launch& launch, const Block& block, Rows accumulator
          column += tile_columns_) {
       const Block tile = {block.first_row + row, rows, block.first_column + column,
                           std::min(tile_columns_, block.columns - column)};
+      if (row == 0 || !is_one_tile_wide)
+        make_invariants(launch, {0, most_rows, tile.first_column, tile.columns}, scratch);
       Rows sums = accumulator;
       if (sums.data != nullptr) sums.data = accumulator.row(row) + column * sizeof(float);
       run_tile(launch, tile, sums, scratch);
@@ -121,11 +159,35 @@ void Interpreter::run(const Launch& launch, const Block& block, Rows accumulator
   }
 }
 
+void Interpreter::make_invariants(const Launch& launch, const Block& tile,
+                                  std::byte* scratch) const {
+  auto* values = reinterpret_cast<Rows*>(scratch);
+  for (size_t i = 0; i < statements_.size(); ++i) {
+    const Statement& statement = statements_[i];
+    if (!statement.is_invariant) continue;
+    const Block row =
+        statement.per_row ? Block{0, 1, 0, 1} : Block{0, 1, tile.first_column, tile.columns};
+    const Rows slot = {scratch + statement.slot, row.columns * statement.width};
+    const bool is_dense = tile.columns <= kShortRow && !statement.per_row;
+    if (statement.action == Action::kRepeat) {
+      const Block all = {0, 1, 0, row.columns * (is_dense ? tile.rows : 1)};
+      repeat(values[statement.operation.arguments[0]], all, statement.width, slot);
+      values[i] = {slot.data, is_dense ? slot.stride : 0};
+    } else if (is_dense) {
+      statement.source.copy(launch.inputs, {0, tile.rows, row.first_column, row.columns}, slot);
+      values[i] = slot;
+    } else {
+      values[i] = {statement.source.fetch(launch.inputs, row, slot.data).data, 0};
+    }
+  }
+}
+
 void Interpreter::run_tile(const Launch& launch, const Block& tile, Rows accumulator,
                            std::byte* scratch) const {
   auto* values = reinterpret_cast<Rows*>(scratch);
-  Rows* value = values;
-  for (const Statement& statement : statements_) {
+  for (size_t i = 0; i < statements_.size(); ++i) {
+    const Statement& statement = statements_[i];
+    if (statement.is_invariant) continue;
     const Block block = statement.per_row ? Block{tile.first_row, tile.rows, 0, 1} : tile;
     Rows out = {scratch + statement.slot, block.columns * statement.width};
     if (statement.store) {
@@ -133,27 +195,31 @@ void Interpreter::run_tile(const Launch& launch, const Block& tile, Rows accumul
       out.data = launch.outputs[*statement.store] + statement.layout.offset_of(block.first_row) +
                  block.first_column * statement.width;
     }
+    values[i] = out;
     switch (statement.action) {
       case Action::kCall:
         call(statement, statement.reduces ? tile : block, out, values);
         break;
+      case Action::kCopy:
+        if (const Rows from = values[statement.operation.arguments[0]]; from.data != out.data)
+          copy_block(from, block.rows, block.columns, statement.width, out);
+        break;
       case Action::kLoad:
-        out = statement.source.fetch(launch.inputs, block, out.data);
+        if (statement.store) statement.source.copy(launch.inputs, block, out);
+        if (!statement.store) values[i] = statement.source.fetch(launch.inputs, block, out.data);
         break;
       case Action::kLoadIndirect:
-        load_indirect(statement, launch, block, out);
+        statement.indirect->copy(launch, block, out, scratch + indices_slot_);
         break;
       case Action::kRepeat:
-        out = repeat(values[statement.operation.arguments[0]], block, statement.width, out);
+        repeat(values[statement.operation.arguments[0]], block, statement.width, out);
         break;
       case Action::kAccumulator:
-        for (int64_t i = 0; statement.store && i < block.rows; ++i) {
-          std::memcpy(out.row(i), accumulator.row(i), block.columns * statement.width);
-        }
-        out = accumulator;
+        if (statement.store)
+          copy_block(accumulator, block.rows, block.columns, statement.width, out);
+        if (!statement.store) values[i] = accumulator;
         break;
     }
-    *value++ = out;
   }
 }
 
@@ -169,31 +235,6 @@ void Interpreter::call(const Statement& statement, const Block& tile, Rows out,
   }
   if (is_dense) call.columns *= std::exchange(call.rows, 1);
   operation.function(call);
-}
-
-void Interpreter::load_indirect(const Statement& statement, const Launch& launch,
-                                const Block& block, Rows out) {
-  const bool takes_whole_rows =
-      statement.indices.column_stride() == 0 && statement.source.column_stride() == statement.width;
-  const int64_t run = takes_whole_rows ? block.columns : 1;
-  const int64_t limit = statement.index_limit;
-  for (int64_t i = 0; i < block.rows; ++i) {
-    for (int64_t j = 0; j < block.columns; j += run) {
-      const int64_t row = block.first_row + i;
-      const int64_t column = block.first_column + j;
-      const int64_t index =
-          *reinterpret_cast<const int64_t*>(statement.indices.address(launch.inputs, row, column));
-      std::byte* to = out.row(i) + j * statement.width;
-      if (index < -limit || index >= limit) {
-        launch.fault.raise(index, limit);
-        std::memset(to, 0, run * statement.width);
-        continue;
-      }
-      const int64_t offset = (index < 0 ? index + limit : index) * statement.index_stride;
-      std::memcpy(to, statement.source.address(launch.inputs, row, column) + offset,
-                  run * statement.width);
-    }
-  }
 }
 
 }  // namespace quench::cpu

@@ -33,6 +33,7 @@ class Selection {
   Selection(const Program& program, Isa isa)
       : instructions_(program.instructions),
         uses_(instructions_.size()),
+        isa_(isa),
         elementwise_(elementwise_ops(isa)),
         rows_(row_ops(isa)) {
     for (const int store : program.stores) ++uses_[store];
@@ -46,6 +47,7 @@ class Selection {
     const Instruction& instruction = instructions_[index];
     const Op* op = std::get_if<Op>(&instruction.action);
     if (op == nullptr) return {index, instruction.arguments};
+    if (instruction.is(ScalarOp::kCopy)) return {index, instruction.arguments};
     if (std::optional<Operation> compound = select_compound(index)) return *compound;
     return {index, instruction.arguments, single(instruction), epsilon_of(instruction),
             is_elementwise(*op)};
@@ -63,12 +65,12 @@ class Selection {
         instructions_[instruction.arguments[instruction.is(ScalarOp::kSelect) ? 1 : 0]].dtype;
     const bool is_f32 = from == DType::kF32;
     if (const auto* map = instruction.as<Map>()) {
-      const VectorFunction vector = is_f32 ? elementwise_.map(map->op) : nullptr;
+      VectorFunction vector = is_f32 ? elementwise_.map(map->op) : nullptr;
+      if (is_f32 && vector == nullptr) vector = transcendental(map->op, isa_);
       return vector != nullptr ? vector : scalar_map(info(map->op).function(from));
     }
     if (const auto* cast = instruction.as<Cast>()) {
-      const VectorFunction vector =
-          cast->dtype == DType::kF32 ? elementwise_.cast_to_float(from) : nullptr;
+      const VectorFunction vector = elementwise_.cast(from, cast->dtype);
       return vector != nullptr ? vector : scalar_rows(converter(from, cast->dtype));
     }
     if (const auto* reduce = instruction.as<Reduce>()) {
@@ -120,12 +122,23 @@ class Selection {
     return std::vector{cast.arguments[0], instructions_[*scale].arguments[0]};
   }
 
-  // x * gain + bias + residual, where x may be a norm or the scaled sums of an integer product.
+  // Moves the walk past max(x, low) or min(max(x, low), high), and gives those bounds.
+  std::vector<int> step_past_bounds(Walk& walk) const {
+    Walk beyond = walk;
+    const std::optional<int> high = step_back(beyond, ScalarOp::kMin);
+    const std::optional<int> low = step_back(beyond, ScalarOp::kMax);
+    if (!low) return {};
+    walk = beyond;
+    return high ? std::vector{*low, *high} : std::vector{*low};
+  }
+
+  // x * gain + bias + residual, perhaps clamped, where x may be the scaled sums of an integer
+  // product; or a norm with its gain and bias.
   std::optional<Operation> select_compound(int index) const {
     if (instructions_[index].dtype != DType::kF32) return std::nullopt;
     Walk walk = {index};
-    AffineForm form;
-    std::vector<int> terms;
+    std::vector<int> terms = step_past_bounds(walk);
+    AffineForm form = {.bounds = static_cast<int>(terms.size())};
     for (; form.addends < 2; ++form.addends) {
       const std::optional<int> addend = step_back(walk, ScalarOp::kAdd);
       if (!addend) break;
@@ -141,7 +154,8 @@ class Selection {
       return Operation{index, terms, elementwise_.affine(form)};
     }
     const Instruction& first = instructions_[walk.index];
-    if (first.as<LayerNorm>() != nullptr && can_take(walk) && form.addends < 2) {
+    if (first.as<LayerNorm>() != nullptr && can_take(walk) && form.addends < 2 &&
+        form.bounds == 0) {
       terms.insert(terms.begin(), first.arguments[0]);
       return Operation{index, terms, rows_.layer_norm(form.has_gain, form.addends == 1),
                        epsilon_of(first)};
@@ -153,6 +167,7 @@ class Selection {
 
   const std::vector<Instruction>& instructions_;
   std::vector<int> uses_;
+  Isa isa_;
   ElementwiseOps elementwise_;
   RowOps rows_;
 };
@@ -167,8 +182,10 @@ std::optional<std::vector<Operation>> select_operations(const Program& program, 
   for (int index = static_cast<int>(is_needed.size()) - 1; index >= 0; --index) {
     if (!is_needed[index]) continue;
     const Operation& operation = operations.emplace_back(selection.select(index));
-    if (!operation.function && std::holds_alternative<Op>(program.instructions[index].action))
-      return std::nullopt;
+    const Instruction& instruction = program.instructions[index];
+    const bool needs_code =
+        std::holds_alternative<Op>(instruction.action) && !instruction.is(ScalarOp::kCopy);
+    if (needs_code && !operation.function) return std::nullopt;
     for (const int argument : operation.arguments) is_needed[argument] = true;
   }
   std::ranges::reverse(operations);

@@ -9,7 +9,7 @@ namespace quench::cpu {
 
 // Gives one instruction's value, having perhaps taken in those that only it reads.
 struct Operation {
-  // The instruction. Without a function, the interpreter does what its action says.
+  // The instruction. Without a function, the interpreter does what its action says, or copies.
   int result = 0;
   std::vector<int> arguments;
   std::function<void(const Call& call)> function = {};

@@ -19,17 +19,46 @@ struct Grid {
   }
 };
 
+// The longer side makes the inner loop.
 template <class T>
-void copy_elements(const Grid& from, const Block& part, Rows to) {
-  for (int64_t i = part.first_row; i < part.first_row + part.rows; ++i) {
-    for (int64_t j = part.first_column; j < part.first_column + part.columns; ++j) {
-      std::memcpy(to.row<T>(i) + j, from.at(i, j), sizeof(T));
-    }
+void copy_elements(Grid from, const Block& part, Rows to) {
+  Grid into = {to.row(part.first_row) + part.first_column * sizeof(T), to.stride, sizeof(T)};
+  from.data = from.at(part.first_row, part.first_column);
+  int64_t outer = part.rows;
+  int64_t inner = part.columns;
+  if (inner < 8 && outer > inner) {
+    std::swap(outer, inner);
+    for (Grid* grid : {&from, &into}) std::swap(grid->row_stride, grid->column_stride);
+  }
+  for (int64_t i = 0; i < outer; ++i) {
+    for (int64_t j = 0; j < inner; ++j)
+      std::memcpy(const_cast<std::byte*>(into.at(i, j)), from.at(i, j), sizeof(T));
+  }
+}
+
+// For rows of at least kBytes, and at most twice that, which are too short to pay for a call.
+template <int64_t kBytes>
+void copy_short_rows(Grid from, int64_t rows, int64_t bytes, Rows to) {
+  for (int64_t i = 0; i < rows; ++i) {
+    std::memcpy(to.row(i), from.at(i, 0), kBytes);
+    std::memcpy(to.row(i) + bytes - kBytes, from.at(i, 0) + bytes - kBytes, kBytes);
+  }
+}
+
+void copy_rows(Grid from, int64_t rows, int64_t bytes, Rows to) {
+  if (from.row_stride == bytes && to.stride == bytes) {
+    std::memcpy(to.data, from.data, rows * bytes);
+  } else if (bytes < 8 || bytes > 64) {
+    for (int64_t i = 0; i < rows; ++i) std::memcpy(to.row(i), from.at(i, 0), bytes);
+  } else {
+    (bytes >= 32   ? copy_short_rows<32>
+     : bytes >= 16 ? copy_short_rows<16>
+                   : copy_short_rows<8>)(from, rows, bytes, to);
   }
 }
 
 // For 4-byte elements whose rows are adjacent, in squares of four by four.
-void copy_transposed(const Grid& from, int64_t rows, int64_t columns, Rows to) {
+void copy_transposed(Grid from, int64_t rows, int64_t columns, Rows to) {
   using Quad = uint32_t __attribute__((vector_size(16)));
   const int64_t whole_rows = rows / 4 * 4;
   const int64_t whole_columns = columns / 4 * 4;
@@ -53,12 +82,10 @@ void copy_transposed(const Grid& from, int64_t rows, int64_t columns, Rows to) {
 }
 
 void copy_grid(const Grid& from, int64_t rows, int64_t columns, int64_t width, Rows to) {
-  constexpr int64_t kLine = 64;
-  if (from.column_stride == width && columns * width == kLine) {
-    // A panel's row: too short to pay for a call.
-    for (int64_t i = 0; i < rows; ++i) std::memcpy(to.row(i), from.at(i, 0), kLine);
-  } else if (from.column_stride == width) {
-    for (int64_t i = 0; i < rows; ++i) std::memcpy(to.row(i), from.at(i, 0), columns * width);
+  if (columns == 1 && from.row_stride == width && to.stride == width) {
+    std::memcpy(to.data, from.data, rows * width);
+  } else if (from.column_stride == width && columns > 1) {
+    copy_rows(from, rows, columns * width, to);
   } else if (width == 4 && from.row_stride == width) {
     copy_transposed(from, rows, columns, to);
   } else {
@@ -67,6 +94,10 @@ void copy_grid(const Grid& from, int64_t rows, int64_t columns, int64_t width, R
 }
 
 }  // namespace
+
+void copy_block(Rows from, int64_t rows, int64_t columns, int64_t width, Rows to) {
+  if (columns > 0) copy_grid({from.data, from.stride, width}, rows, columns, width, to);
+}
 
 StridedRows::StridedRows(const Operand& operand, const Bindings& bindings)
     : input_(operand.input),
@@ -103,13 +134,10 @@ const std::byte* StridedRows::address(Inputs inputs, int64_t row, int64_t column
 
 void StridedRows::copy(Inputs inputs, const Block& block, Rows to) const {
   if (block.columns == 0) return;
-  for (int64_t done = 0; done < block.rows;) {
-    const int64_t row = block.first_row + done;
-    const int64_t rows = std::min(block.rows - done, runs_[0].size - row % runs_[0].size);
-    copy_grid({address(inputs, row, block.first_column), runs_[0].stride, column_stride_}, rows,
-              block.columns, width_, {to.row(done), to.stride});
-    done += rows;
-  }
+  for_each_run(inputs, block, [&](int64_t done, int64_t rows, const std::byte* first) {
+    copy_grid({first, runs_[0].stride, column_stride_}, rows, block.columns, width_,
+              {to.row(done), to.stride});
+  });
 }
 
 Rows StridedRows::fetch(Inputs inputs, const Block& block, std::byte* spare) const {

@@ -1,3 +1,5 @@
+#include <utility>
+
 // clang-format off
 #include "cpu/vector_ops.h"
 #include "cpu/vector_targets.h"
@@ -41,6 +43,52 @@ HWY_INLINE Floats negate(Floats x) { return hn::Neg(x); }
 HWY_INLINE Floats abs_of(Floats x) { return hn::Abs(x); }
 HWY_INLINE Floats sqrt_of(Floats x) { return hn::Sqrt(x); }
 
+HWY_INLINE Floats floor_of(Floats x) { return hn::Floor(x); }
+HWY_INLINE Floats ceil_of(Floats x) { return hn::Ceil(x); }
+HWY_INLINE Floats round_of(Floats x) { return hn::Round(x); }
+HWY_INLINE Floats prelu(Floats x, Floats slope) {
+  return hn::IfThenElse(hn::Ge(x, splat(0)), x, hn::Mul(x, slope));
+}
+
+template <ScalarOp kOp>
+void compare(const Call& call) {
+  for (int64_t i = 0; i < call.rows; ++i) {
+    const float* x = call.in[0].row<float>(i);
+    const float* y = call.in[kOp == ScalarOp::kIsNan ? 0 : 1].row<float>(i);
+    auto* out = call.out.row<uint8_t>(i);
+    for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
+      const Floats a = lanes.load(x);
+      const Floats b = lanes.load(y);
+      const auto holds = kOp == ScalarOp::kEqual       ? hn::Eq(a, b)
+                         : kOp == ScalarOp::kLess      ? hn::Lt(a, b)
+                         : kOp == ScalarOp::kLessEqual ? hn::Le(a, b)
+                                                       : hn::IsNaN(a);
+      const auto bits = hn::BitCast(TagOf<uint32_t>(), hn::VecFromMask(kFloats, holds));
+      lanes.store(out, hn::U8FromU32(hn::ShiftRight<31>(bits)));
+    });
+  }
+}
+
+template <class Lanes>
+HWY_INLINE auto load_truths(const Lanes& lanes, const uint8_t* row) {
+  const TagOf<int32_t> integers;
+  return hn::RebindMask(kFloats,
+                        hn::Gt(hn::PromoteTo(integers, lanes.load(row)), hn::Zero(integers)));
+}
+
+void select(const Call& call) {
+  for (int64_t i = 0; i < call.rows; ++i) {
+    const auto* condition = call.in[0].row<uint8_t>(i);
+    const float* chosen = call.in[1].row<float>(i);
+    const float* other = call.in[2].row<float>(i);
+    float* out = call.out.row<float>(i);
+    for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
+      lanes.store(out, hn::IfThenElse(load_truths(lanes, condition), lanes.load(chosen),
+                                      lanes.load(other)));
+    });
+  }
+}
+
 VectorFunction map_function(ScalarOp op) {
   using enum ScalarOp;
   // clang-format off
@@ -58,6 +106,15 @@ VectorFunction map_function(ScalarOp op) {
     case kErf: return unary<erf_of>;
     case kTanh: return unary<tanh_of>;
     case kSigmoid: return unary<sigmoid_of>;
+    case kPrelu: return binary<prelu>;
+    case kFloor: return unary<floor_of>;
+    case kCeil: return unary<ceil_of>;
+    case kRound: return unary<round_of>;
+    case kEqual: return compare<kEqual>;
+    case kLess: return compare<kLess>;
+    case kLessEqual: return compare<kLessEqual>;
+    case kIsNan: return compare<kIsNan>;
+    case kSelect: return select;
     default: return nullptr;
   }
   // clang-format on
@@ -78,13 +135,42 @@ void cast_to_float(const Call& call) {
   }
 }
 
-VectorFunction cast_function(DType from) {
+void cast_truths(const Call& call) {
+  for (int64_t i = 0; i < call.rows; ++i) {
+    const auto* x = call.in[0].row<uint8_t>(i);
+    float* out = call.out.row<float>(i);
+    for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
+      lanes.store(out, hn::IfThenElseZero(load_truths(lanes, x), splat(1)));
+    });
+  }
+}
+
+// Saturates, and gives 0 for NaN.
+template <class T>
+void cast_to_byte(const Call& call) {
+  for (int64_t i = 0; i < call.rows; ++i) {
+    const float* x = call.in[0].row<float>(i);
+    T* out = call.out.row<T>(i);
+    for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
+      const Floats value = lanes.load(x);
+      const Floats bounded =
+          hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(value), value), splat(-256), splat(256));
+      lanes.store(out, hn::DemoteTo(TagOf<T>(), hn::ConvertTo(TagOf<int32_t>(), bounded)));
+    });
+  }
+}
+
+VectorFunction cast_function(DType from, DType to) {
+  if (from == DType::kF32 && to == DType::kI8) return cast_to_byte<int8_t>;
+  if (from == DType::kF32 && to == DType::kU8) return cast_to_byte<uint8_t>;
+  if (to != DType::kF32) return nullptr;
+  if (from == DType::kBool) return cast_truths;
   if (from == DType::kI32) return cast_to_float<int32_t>;
   if (from == DType::kI8) return cast_to_float<int8_t>;
   return from == DType::kU8 ? cast_to_float<uint8_t> : nullptr;
 }
 
-template <bool kFromSums, bool kHasGain, int kAddends>
+template <bool kFromSums, bool kHasGain, int kAddends, int kBounds>
 void affine(const Call& call) {
   constexpr int kGain = kFromSums ? 2 : 1;
   constexpr int kAddend = kGain + (kHasGain ? 1 : 0);
@@ -94,6 +180,8 @@ void affine(const Call& call) {
     const float* gain = call.in[kGain].row<float>(i);
     const float* first = call.in[kAddend].row<float>(i);
     const float* second = call.in[kAddend + 1].row<float>(i);
+    const float* low = call.in[kAddend + kAddends].row<float>(i);
+    const float* high = call.in[kAddend + kAddends + 1].row<float>(i);
     float* out = call.out.row<float>(i);
     for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
       Floats value;
@@ -106,21 +194,20 @@ void affine(const Call& call) {
       if (kHasGain && kAddends == 0) value = hn::Mul(value, lanes.load(gain));
       if (!kHasGain && kAddends > 0) value = hn::Add(value, lanes.load(first));
       if (kAddends > 1) value = hn::Add(value, lanes.load(second));
+      if (kBounds > 0) value = maximum(value, lanes.load(low));
+      if (kBounds > 1) value = minimum(value, lanes.load(high));
       lanes.store(out, value);
     });
   }
 }
 
-template <bool kFromSums, bool kHasGain>
-VectorFunction affine_with(int addends) {
-  if (addends == 0) return affine<kFromSums, kHasGain, 0>;
-  return addends == 1 ? affine<kFromSums, kHasGain, 1> : affine<kFromSums, kHasGain, 2>;
-}
-
 VectorFunction affine_function(const AffineForm& form) {
-  if (form.from_sums)
-    return (form.has_gain ? affine_with<true, true> : affine_with<true, false>)(form.addends);
-  return (form.has_gain ? affine_with<false, true> : affine_with<false, false>)(form.addends);
+  static constexpr auto kForms = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array<VectorFunction, sizeof...(kIndex)>{
+        affine<kIndex / 18 == 1, kIndex / 9 % 2 == 1, kIndex / 3 % 3, kIndex % 3>...};
+  }(std::make_integer_sequence<int, 36>());
+  return kForms[(form.from_sums ? 18 : 0) + (form.has_gain ? 9 : 0) + form.addends * 3 +
+                form.bounds];
 }
 
 void quantize(const Call& call) {

@@ -51,6 +51,28 @@ struct LastLanes {
   int64_t first;
   int64_t count;
 
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  // On these, a masked float never faults.
+  HWY_INLINE Floats load(const float* row) const {
+    return hn::MaskedLoad(hn::FirstN(kFloats, count), kFloats, row + first);
+  }
+  // A masked store takes some 40 cycles on Zen.
+  HWY_INLINE void store(float* row, Floats value) const {
+    store_parts(row + first, value, kFloats);
+  }
+  template <class Vector, class Tag>
+  HWY_INLINE void store_parts(float* to, Vector value, Tag /*whole*/) const {
+    constexpr hn::Half<Tag> kHalf;
+    constexpr int64_t kCount = hn::MaxLanes(kHalf);
+    auto rest = hn::LowerHalf(kHalf, value);
+    if ((count & kCount) != 0) {
+      hn::StoreU(rest, kHalf, to);
+      rest = hn::UpperHalf(kHalf, value);
+    }
+    if constexpr (kCount > 1) store_parts(to + (count & kCount), rest, kHalf);
+  }
+#endif
+
   template <class T>
   HWY_INLINE auto load(const T* row) const {
     T lanes[kLanes] = {};
@@ -176,8 +198,8 @@ HWY_INLINE Floats erf_of(Floats x) {
 // max(x, 0) - |x| P(Z < -|x|), with the logarithm of that probability as a polynomial.
 HWY_INLINE Floats gelu_of(Floats x) {
   const Floats size = hn::Min(hn::Abs(x), splat(9));
-  const Floats log_tail = polynomial(size, -1.0f, -1.15112184f, -0.459041521f, -0.0530276584f,
-                                     0.00782349974f, -0.000689340103f, 2.386148e-05f);
+  const Floats log_tail = polynomial(size, -1.0f, -1.15115424f, -0.458876181f, -0.0533125678f,
+                                     0.00803906942f, -0.000762809635f, 3.30426977e-05f);
   return hn::NegMulAdd(size, exp2_of(log_tail), hn::IfThenZeroElse(hn::Lt(x, splat(0)), x));
 }
 

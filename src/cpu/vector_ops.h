@@ -10,7 +10,7 @@
 namespace quench::cpu {
 
 struct Call {
-  static constexpr size_t kMostArguments = 5;
+  static constexpr size_t kMostArguments = 7;
 
   Rows out;
   std::array<Rows, kMostArguments> in;
@@ -21,18 +21,21 @@ struct Call {
 
 using VectorFunction = void (*)(const Call& call);
 
-// x * gain + addend + addend, each part optional. Arguments come in that order.
+// min(max(x * gain + addend + addend, low), high), each part optional. Arguments come in that
+// order.
 struct AffineForm {
   // x is float(sums) * scale: two arguments, i32 and one float per row.
   bool from_sums = false;
   bool has_gain = false;
   int addends = 0;
+  // None, `low`, or both.
+  int bounds = 0;
 };
 
 struct ElementwiseOps {
-  // Each gives null where there is no vector code.
+  // Each gives null where there is no vector code. A map is for floats.
   VectorFunction (*map)(ScalarOp op);
-  VectorFunction (*cast_to_float)(DType from);
+  VectorFunction (*cast)(DType from, DType to);
   VectorFunction (*affine)(const AffineForm& form);
   VectorFunction gelu;
   VectorFunction gelu_tanh;
@@ -72,5 +75,7 @@ struct RowOps {
 
 ElementwiseOps elementwise_ops(Isa isa);
 RowOps row_ops(Isa isa);
+// The rarer functions of floats, or null.
+VectorFunction transcendental(ScalarOp op, Isa isa);
 
 }  // namespace quench::cpu

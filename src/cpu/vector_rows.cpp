@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 // clang-format off
 #include "ir/chain_bounds.h"
@@ -58,6 +59,10 @@ void reduce(const Call& call) {
   constexpr float kSign = kOp == ScalarOp::kMin ? -1 : 1;
   for (int64_t i = 0; i < call.rows; ++i) {
     const float* x = call.in[0].row<float>(i);
+    if (kOp == ScalarOp::kAdd && call.columns <= 4) {
+      *call.out.row<float>(i) = std::accumulate(x, x + call.columns, 0.0f);
+      continue;
+    }
     *call.out.row<float>(i) =
         kOp == ScalarOp::kAdd ? row_sum(x, call.columns) : kSign * row_max(x, call.columns, kSign);
   }

@@ -115,6 +115,7 @@ Value simpler(const Map& op, Operands operands, const Type& type) {
   }
   if (op.op == kPower && uniform_value(last) == 2) return first * first;
   if (op.op == kPower && uniform_value(last) == 3) return first * (first * first);
+  if (op.op == kPower && uniform_value(last) == 0.5) return map(kSqrt, first);
   return compute_before_broadcast(op, operands, type);
 }
 
@@ -131,7 +132,8 @@ std::vector<Value> parts_of(Value piece, int64_t axis) {
   if (run == nullptr || run->axis != axis || run->step != 1) return {piece};
   const Value joined = piece.operand(0);
   if (joined.as<Concat>() == nullptr || joined.as<Concat>()->axis != axis ||
-      joined.node().inputs.size() > kMostPieces || !static_extents({{run->start, run->size, joined.dim(axis)}})) {
+      joined.node().inputs.size() > kMostPieces ||
+      !static_extents({{run->start, run->size, joined.dim(axis)}})) {
     return {piece};
   }
   std::vector<Value> parts;
@@ -149,7 +151,8 @@ std::vector<Value> parts_of(Value piece, int64_t axis) {
 
 Value simpler(const Concat& op, Operands operands, const Type& /*type*/) {
   std::vector<Value> pieces;
-  for (const Value piece : operands) std::ranges::copy(parts_of(piece, op.axis), std::back_inserter(pieces));
+  for (const Value piece : operands)
+    std::ranges::copy(parts_of(piece, op.axis), std::back_inserter(pieces));
   std::erase_if(pieces, [&](Value piece) { return piece.dim(op.axis) == 0; });
   if (pieces.size() <= 1) return pieces.empty() ? operands[0] : pieces[0];
   return std::ranges::equal(pieces, operands) ? Value() : operands[0].builder().add(op, pieces);
