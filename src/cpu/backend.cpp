@@ -4,6 +4,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/microkernel.h"
+#include "cpu/winograd.h"
 
 namespace quench::cpu {
 namespace {
@@ -31,10 +32,14 @@ class CpuBackend : public Backend {
     const std::optional<Anchor>& anchor = step->program.anchor;
     if (!anchor) return pointwise_candidates(step, isa_);
     if (is_any<MatMul>(anchor->op)) return product_candidates(step, isa_);
+    if (is_any<Conv>(anchor->op)) return convolution_candidates(step, isa_, winograd_weights_);
+    if (is_any<Pool>(anchor->op)) return channelwise_candidates(step, isa_);
+    if (is_any<Resample>(anchor->op)) return resample_candidates(step, isa_);
     return is_any<Attention>(anchor->op) ? attention_candidates(step, isa_) : host_candidates(step);
   }
 
   Isa isa_;
+  std::shared_ptr<WinogradWeights> winograd_weights_ = std::make_shared<WinogradWeights>();
 };
 
 }  // namespace

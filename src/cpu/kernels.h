@@ -6,10 +6,17 @@
 
 namespace quench::cpu {
 
+class WinogradWeights;
+
 using SharedStep = std::shared_ptr<const StepDefinition>;
 
 std::vector<Candidate> pointwise_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa);
+std::vector<Candidate> convolution_candidates(const SharedStep& step, Isa isa,
+                                              const std::shared_ptr<WinogradWeights>& derived);
+// Pools and depthwise convolutions.
+std::vector<Candidate> channelwise_candidates(const SharedStep& step, Isa isa);
+std::vector<Candidate> resample_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> attention_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> host_candidates(const SharedStep& step);
 

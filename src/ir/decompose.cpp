@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "ir/chain_bounds.h"
 #include "ir/compose.h"
+#include "ir/windows.h"
 
 namespace quench {
 namespace {
@@ -61,37 +62,40 @@ Value definition(const RowScale& op, Operands operands) {
   return cast(map(kMax, scale, floor), DType::kF32);
 }
 
-// Each output position is a row of (channel, kernel offset), and the weights are a matrix.
+// In each group, each output position is a row of (tap, channel).
 Value definition(const Conv& op, Operands operands) {
-  Value x = operands[0];
+  const Value windows = windows_of(operands[0], op.sliding, 0);
   const Value weights = operands[1];
-  const int spatial = x.rank() - 2;
-  for (int i = spatial - 1; i >= 0; --i) {
-    x = pad(x, i + 2, op.pads[i], op.pads[i + spatial]);
-  }
-  for (int i = spatial - 1; i >= 0; --i) {
-    x = x.builder().add(Window{i + 2, weights.dim(i + 2), op.strides[i], op.dilations[i]}, {x});
-  }
-  // [N, groups, C / groups, (position, offset)..]  ->  [N, groups, positions.., C / groups,
-  // offsets..]
-  Shape grouped = x.shape();
-  grouped[1] = weights.dim(1);
-  grouped.insert(grouped.begin() + 1, op.groups);
-  Extents order = {0, 1};
-  Shape result = {x.dim(0), weights.dim(0)};
-  for (int i = 0; i < spatial; ++i) {
-    order.push_back(3 + 2 * i);
-    result.push_back(x.dim(2 + 2 * i));
-  }
-  order.push_back(2);
-  for (int i = 0; i < spatial; ++i) order.push_back(4 + 2 * i);
+  Shape shape(windows.shape().begin(), windows.shape().end() - 2);
+  const Dim rows = product(shape);
+  const Dim& depth = weights.dim(0);
+  shape.push_back(weights.dim(1));
+  const Value by_group = transpose(
+      reshape(windows, {rows, windows.dim(-2), op.groups, floor_div(windows.dim(-1), op.groups)}),
+      {2, 0, 1, 3});
+  const Value matrices = reshape(weights, {depth, op.groups, floor_div(shape.back(), op.groups)});
+  const Value sums = matmul(reshape(by_group, {op.groups, rows, depth}), move_axis(matrices, 1, 0));
+  return reshape(move_axis(sums, 0, 1), shape);
+}
 
-  const Dim depth = product(std::span(weights.shape()).subspan(1));
-  const Dim positions = product(std::span(result).subspan(2));
-  const Value rows =
-      reshape(transpose(reshape(x, grouped), order), {x.dim(0), op.groups, positions, depth});
-  const Value matrix = reshape(weights, {op.groups, floor_div(weights.dim(0), op.groups), depth});
-  return reshape(swap_last_axes(matmul(rows, swap_last_axes(matrix))), result);
+Value definition(const Pool& op, Operands operands) {
+  const Value windows = windows_of(operands[0], op.sliding, op.op == kMax ? -INFINITY : 0);
+  Shape shape = windows.shape();
+  shape.erase(shape.end() - 2);
+  return reshape(row_reduce(op.op, swap_last_axes(windows)), shape);
+}
+
+Value definition(const Resample& op, Operands operands) {
+  const Value x = operands[0];
+  Builder& b = x.builder();
+  const Value indices =
+      map(kMin, map(kMax, operands[1], size_value(b, 0)), size_value(b, x.dim(op.axis) - 1));
+  const int last = x.rank() - 1;
+  const Value moved = move_axis(x, op.axis, last);
+  Shape shape = moved.shape();
+  shape.back() = indices.dim(0);
+  const Value sums = row_reduce(kAdd, gather(moved, indices, last) * operands[2]);
+  return move_axis(reshape(sums, shape), last, op.axis);
 }
 
 Value definition(const Softmax& /*op*/, Operands operands) {

@@ -127,10 +127,11 @@ struct Evaluation {
   Tensor operator()(const LayerNorm& op) const { return by_definition(op); }
   Tensor operator()(const Gelu& op) const { return by_definition(op); }
   Tensor operator()(const Attention& op) const { return by_definition(op); }
-  Tensor operator()(Conv op) const {
-    op.pads = to_shape(evaluate(op.pads, bindings));
-    return by_definition(op);
+  Tensor operator()(const Resample& op) const { return by_definition(op); }
+  Tensor operator()(const Conv& op) const {
+    return by_definition(Conv{bound(op.sliding), op.groups});
   }
+  Tensor operator()(const Pool& op) const { return by_definition(Pool{op.op, bound(op.sliding)}); }
 
   Tensor operator()(Host op) const {
     const Extents integers = evaluate(op.integers, bindings);
@@ -155,6 +156,12 @@ struct Evaluation {
 
   std::vector<Tensor> operator()(const Fused& op) const {
     return evaluate_body(*op.body, in, bindings);
+  }
+
+  Sliding bound(Sliding sliding) const {
+    sliding.kernel = to_shape(evaluate(sliding.kernel, bindings));
+    sliding.pads = to_shape(evaluate(sliding.pads, bindings));
+    return sliding;
   }
 
   Tensor view(const Op& op) const {

@@ -182,21 +182,33 @@ class Inference {
 
   Type operator()(const Conv& op) const {
     takes(2);
-    const Shape& x = in_[0].shape;
+    Type result = slid(op.sliding);
     const Shape& weights = in_[1].shape;
-    const size_t spatial = op.strides.size();
-    need(is_float(in_[0].dtype) && in_[0].dtype == in_[1].dtype, "floats of one type");
-    need(spatial > 0 && x.size() == spatial + 2 && weights.size() == x.size() &&
-             op.dilations.size() == spatial && op.pads.size() == 2 * spatial,
-         "a stride, a dilation and two pads for each spatial axis");
-    need(op.groups > 0 && x[1] == weights[1] * op.groups && exact_div(weights[0], op.groups),
+    need(in_[0].dtype == in_[1].dtype && in_[0].dtype != DType::kBool, "numbers of one type");
+    const std::optional<Dim> channels = exact_div(result.shape.back(), op.groups);
+    need(op.groups > 0 && channels && weights.size() == 2 &&
+             weights[0] == product(op.sliding.kernel) * *channels &&
+             exact_div(weights[1], op.groups),
          "channels that match its weights and groups");
-    for (const Dim& pad : op.pads) check(Relation::kAtMost, 0, pad, "cannot have a negative pad");
-    Type result = {in_[0].dtype, {x[0], weights[0]}};
-    for (size_t i = 0; i < spatial; ++i) {
-      result.shape.push_back(windows(x[i + 2] + op.pads[i] + op.pads[i + spatial],
-                                     {0, weights[i + 2], op.strides[i], op.dilations[i]}));
-    }
+    result.shape.back() = weights[1];
+    return result;
+  }
+
+  Type operator()(const Pool& op) const {
+    floats(3);
+    need(op.op == ScalarOp::kAdd || op.op == ScalarOp::kMax, "add or max");
+    return slid(op.sliding);
+  }
+
+  Type operator()(const Resample& op) const {
+    takes(3);
+    Type result = with_axis(op.axis);
+    need(is_float(result.dtype) && in_[1].dtype == DType::kI64 && in_[1].rank() == 2 &&
+             in_[2] == Type{result.dtype, in_[1].shape},
+         "floats, and matrices of i64 indices and of weights");
+    check(Relation::kAtMost, min(in_[1].shape[0], 1), result.shape[op.axis],
+          "has no elements to resample");
+    result.shape[op.axis] = in_[1].shape[0];
     return result;
   }
 
@@ -284,6 +296,22 @@ class Inference {
     return window_count(size, window);
   }
 
+  Type slid(const Sliding& sliding) const {
+    const size_t spatial = sliding.kernel.size();
+    Type result = in_[0];
+    need(spatial > 0 && result.shape.size() == spatial + 2 && sliding.strides.size() == spatial &&
+             sliding.dilations.size() == spatial && sliding.pads.size() == 2 * spatial,
+         "a kernel size, a stride, a dilation and two pads for each spatial axis");
+    for (const Dim& pad : sliding.pads)
+      check(Relation::kAtMost, 0, pad, "cannot have a negative pad");
+    for (size_t i = 0; i < spatial; ++i) {
+      const Dim padded = result.shape[i + 1] + sliding.pads[i] + sliding.pads[i + spatial];
+      const Window window = {0, sliding.kernel[i], sliding.strides[i], sliding.dilations[i]};
+      result.shape[i + 1] = is_one_window(padded, window) ? 1 : windows(padded, window);
+    }
+    return result;
+  }
+
   void scaled(const Extents& blocks) const {
     takes(3);
     need(blocks.size() == in_[0].shape.size(), "a block size for each axis");
@@ -310,6 +338,10 @@ std::vector<Type> as_list(std::vector<Type> types) { return types; }
 
 Dim window_count(const Dim& size, const Window& window) {
   return floor_div(size - (window.size - 1) * window.dilation - 1, window.stride) + 1;
+}
+
+bool is_one_window(const Dim& size, const Window& window) {
+  return window.size == size && window.stride == 1 && window.dilation == 1;
 }
 
 void require(Check check, std::vector<Check>& checks) {

@@ -17,4 +17,7 @@ void require(Check check, std::vector<Check>& checks);
 // How many windows fit into `size` elements.
 Dim window_count(const Dim& size, const Window& window);
 
+// Whether the window is just the whole axis. Only such a window may be empty.
+bool is_one_window(const Dim& size, const Window& window);
+
 }  // namespace quench

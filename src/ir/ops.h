@@ -176,17 +176,47 @@ struct RowScale {
   void fields(auto& f) { f("chain_bounded", chain_bounded); }
 };
 
-// (x [N, C, spatial..], weights [M, C / groups, kernel..]). `pads` has all the starts, then the
-// ends.
-struct Conv {
-  static constexpr std::string_view kName = "conv";
+// How a kernel slides over the spatial axes of x [N, spatial.., C]. Its positions are its taps.
+// `pads` has all the starts, then the ends.
+struct Sliding {
+  Shape kernel;
   Extents strides;
   Extents dilations;
   std::vector<Dim> pads;
+  void fields(auto& f) {
+    f("kernel", kernel)("strides", strides)("dilations", dilations)("pads", pads);
+  }
+};
+
+// (x [N, spatial.., C], weights [taps * C / groups, M]) -> [N, spatial.., M], padding with zeros.
+struct Conv {
+  static constexpr std::string_view kName = "conv";
+  Sliding sliding;
   int64_t groups = 1;
   void fields(auto& f) {
-    f("strides", strides)("dilations", dilations)("pads", pads)("groups", groups);
+    sliding.fields(f);
+    f("groups", groups);
   }
+};
+
+// Folds each window of x [N, spatial.., C] with add or max. Padding does not count.
+struct Pool {
+  static constexpr std::string_view kName = "pool";
+  ScalarOp op = ScalarOp::kMax;
+  Sliding sliding;
+  void fields(auto& f) {
+    f("op", op);
+    sliding.fields(f);
+  }
+};
+
+// (x, i64 indices [size, taps], weights [size, taps]):
+// result[.., i, ..] = sum over t of x[.., indices[i, t], ..] * weights[i, t].
+// An index beyond an end of the axis reads that end.
+struct Resample {
+  static constexpr std::string_view kName = "resample";
+  int64_t axis = 0;
+  void fields(auto& f) { f("axis", axis); }
 };
 
 // Along the last axis.
@@ -210,6 +240,8 @@ struct Gelu {
 
 // (q [B, H, M, D], k [B, H, N, D], v [B, H, N, E], optional mask [B, H, M, N]) ->
 // softmax(scale * q k' + mask) v, as [B, M, H, E]: the order that the next product reads.
+// k and v may have fewer heads, each serving a run of query heads. There may be two masks; only the
+// last can replace.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale = 1;
@@ -217,8 +249,11 @@ struct Attention {
   bool mask_replaces = false;
   // Weights that come out NaN, as in a row masked throughout, count as zero.
   bool nan_to_zero = false;
+  // Unless zero, scores become softcap * tanh(score / softcap) ahead of the masks.
+  double softcap = 0;
   void fields(auto& f) {
-    f("scale", scale)("mask_replaces", mask_replaces)("nan_to_zero", nan_to_zero);
+    f("scale", scale)("mask_replaces", mask_replaces)("nan_to_zero", nan_to_zero)("softcap",
+                                                                                  softcap);
   }
 };
 
@@ -272,9 +307,10 @@ struct Fused {
   void fields(auto& f) { f("body", body); }
 };
 
-using Op = std::variant<Input, Const, Iota, FromDims, Reshape, Transpose, Broadcast, Slice, Window,
-                        Map, Cast, Concat, Gather, Reduce, MatMul, Quantize, Dequantize, RowScale,
-                        Conv, Softmax, LayerNorm, Gelu, Attention, Host, ToDims, If, Loop, Fused>;
+using Op =
+    std::variant<Input, Const, Iota, FromDims, Reshape, Transpose, Broadcast, Slice, Window, Map,
+                 Cast, Concat, Gather, Reduce, MatMul, Quantize, Dequantize, RowScale, Conv, Pool,
+                 Resample, Softmax, LayerNorm, Gelu, Attention, Host, ToDims, If, Loop, Fused>;
 
 template <class... Kinds>
 bool is_any(const Op& op) {
@@ -292,9 +328,11 @@ inline bool is_row_op(const Op& op) { return is_any<Reduce, RowScale, Softmax, L
 
 inline bool is_barrier(const Op& op) { return is_any<ToDims, If, Loop>(op); }
 // Ops with kernels of their own, around which a step is built.
-inline bool is_anchor(const Op& op) { return is_any<MatMul, Attention, Host>(op); }
+inline bool is_anchor(const Op& op) {
+  return is_any<MatMul, Conv, Pool, Resample, Attention, Host>(op);
+}
 // Anchors whose kernels hand their result to a program of elementwise ops, which stores it.
-inline bool takes_epilogue(const Op& op) { return is_any<MatMul>(op); }
+inline bool takes_epilogue(const Op& op) { return is_any<MatMul, Conv, Pool, Resample>(op); }
 
 inline std::string_view name_of(const Op& op) {
   return std::visit([](const auto& kind) { return kind.kName; }, op);

@@ -1,55 +1,158 @@
+#include "onnx/convolution_operators.h"
+
+#include "base/dtype.h"
 #include "base/fail.h"
-#include "base/text.h"
 #include "ir/compose.h"
+#include "ir/transposed_conv.h"
+#include "ir/windows.h"
 #include "onnx/operators.h"
+#include "onnx/sliding.h"
 
 namespace quench::onnx {
 namespace {
 
-// With auto_pad SAME, as many outputs as strides fit; the odd pad goes to the end if UPPER.
-std::vector<Dim> conv_pads(const OnnxNode& node, const Conv& conv) {
-  const size_t spatial = conv.strides.size();
-  const std::string_view mode = node.text("auto_pad", "NOTSET");
-  if (mode == "NOTSET" || mode.empty())
-    return to_shape(node.integers("pads", Extents(2 * spatial)));
-  std::vector<Dim> pads(2 * spatial);
-  if (mode == "VALID") return pads;
-  if (mode != "SAME_UPPER" && mode != "SAME_LOWER") {
-    fail(ErrorCode::kInvalidModel, "there is no auto_pad {}", quote(mode));
-  }
-  for (size_t i = 0; i < spatial; ++i) {
-    const Dim& size = node.input(0).shape()[i + 2];
-    const Dim reach = (node.input(1).shape()[i + 2] - 1) * conv.dilations[i] + 1;
-    const Dim total = max(floor_div(size - 1, conv.strides[i]) * conv.strides[i] + reach - size, 0);
-    pads[i] = floor_div(mode == "SAME_UPPER" ? total : total + 1, 2);
-    pads[i + spatial] = total - pads[i];
-  }
-  return pads;
+using enum ScalarOp;
+
+int64_t groups_of(const OnnxNode& node) {
+  const int64_t groups = node.integer("group", 1);
+  if (groups < 1) fail(ErrorCode::kInvalidModel, "it cannot have {} groups", groups);
+  return groups;
 }
 
-Value conv(Builder& b, const OnnxNode& node) {
-  const Value weights = node.input(1);
-  need_rank(weights, std::max(weights.rank(), 3));
-  need_rank(node.input(0), weights.rank());
-  const Extents ones(weights.rank() - 2, 1);
-  Conv op = {node.integers("strides", ones),
-             node.integers("dilations", ones),
-             {},
-             node.integer("group", 1)};
-  if (op.strides.size() != ones.size() || op.dilations.size() != ones.size()) {
-    fail(ErrorCode::kInvalidModel, "it needs a stride and a dilation for each spatial axis");
+// The attribute kernel_shape repeats what the weights say.
+Value with_stated_kernel(const OnnxNode& node, Value weights) {
+  const size_t spatial = spatial_sizes(weights).size();
+  if (node.integers("kernel_shape", {}).empty()) return weights;
+  int64_t axis = 2;
+  for (const Dim& size : kernel_of(node, spatial))
+    weights = with_size(weights, axis++, size, "kernel_shape");
+  return weights;
+}
+
+// With a size along axis 0 that is provably a multiple of `groups`.
+Value in_groups(Value weights, int64_t groups) {
+  return with_size(weights, 0, floor_div(weights.dim(0), groups) * groups,
+                   fmt::format("a convolution in {} groups", groups));
+}
+
+// [M, C / groups, kernel..]  ->  [taps * C / groups, M]
+Value weight_matrix(Value weights) {
+  const Dim taps = product(spatial_sizes(weights));
+  const Value by_tap = reshape(weights, {weights.dim(0), weights.dim(1), taps});
+  return reshape(transpose(by_tap, {2, 1, 0}), {taps * weights.dim(1), weights.dim(0)});
+}
+
+Value with_bias(const OnnxNode& node, size_t input, Value y) {
+  if (!node.has_input(input)) return y;
+  return y + per_channel(node.input(input), y.dim(1), y.rank(), "the bias");
+}
+
+Value convolve(const OnnxNode& node, Value x, Value weights) {
+  weights = in_groups(with_stated_kernel(node, weights), groups_of(node));
+  need_rank(x, weights.rank());
+  const Conv op = {sliding_of(node, spatial_sizes(x), spatial_sizes(weights)), groups_of(node)};
+  x = with_size(x, 1, weights.dim(1) * op.groups, "the convolution");
+  return channels_first(x.builder().add(op, {channels_last(x), weight_matrix(weights)}));
+}
+
+Value conv(Builder& /*b*/, const OnnxNode& node) {
+  return with_bias(node, 2, convolve(node, node.input(0), node.input(1)));
+}
+
+// A scale or zero point, for the whole tensor or for each of `channels`.
+Value parameter(Value values, const Dim& channels, int rank) {
+  if (values.rank() > 1) need_rank(values, 1);
+  Shape shape(rank, 1);
+  shape[0] = channels;
+  return reshape(broadcast_to(values, {channels}), shape);
+}
+
+// In i32. Padding comes after this, and so stands for the zero point.
+Value centred(const OnnxNode& node, size_t input, size_t zero_point, bool by_channel) {
+  const Value q = node.input(input);
+  spatial_sizes(q);
+  if (q.dtype() != DType::kU8 && q.dtype() != DType::kI8) {
+    fail(ErrorCode::kInvalidModel, "it needs 8-bit integers, but has {}", name_of(q.dtype()));
   }
-  op.pads = conv_pads(node, op);
-  const Value x = with_size(node.input(0), 1, weights.dim(1) * op.groups, "the convolution");
-  const Value result = b.add(op, {x, weights});
-  if (!node.has_input(2)) return result;
-  Shape per_channel(weights.rank() - 1, 1);
-  per_channel[0] = weights.dim(0);
-  return result + reshape(node.input(2), per_channel);
+  const Value wide = cast(q, DType::kI32);
+  if (!node.has_input(zero_point)) return wide;
+  const Value zero = cast(node.input(zero_point), DType::kI32);
+  return wide - parameter(zero, by_channel ? q.dim(0) : 1, q.rank());
+}
+
+Value conv_integer(Builder& /*b*/, const OnnxNode& node) {
+  return convolve(node, centred(node, 0, 2, false), centred(node, 1, 3, true));
+}
+
+Value q_linear_conv(Builder& /*b*/, const OnnxNode& node) {
+  const Value sums =
+      with_bias(node, 8, convolve(node, centred(node, 0, 2, false), centred(node, 3, 5, true)));
+  const auto floats = [&](size_t input, const Dim& channels) {
+    return parameter(cast(node.input(input), DType::kF32), channels, sums.rank() - 1);
+  };
+  const Value scale = floats(1, 1) * floats(4, sums.dim(1)) / floats(6, 1);
+  // The cast saturates.
+  return cast(map(kRound, cast(sums, DType::kF32) * scale) + floats(7, 1), node.input(7).dtype());
+}
+
+// Negative at the end where the result is to reach beyond the last tap.
+Sliding transposed_sliding(const OnnxNode& node, const Shape& sizes, const Shape& kernel) {
+  const size_t spatial = sizes.size();
+  Sliding sliding = sliding_of(node, sizes, kernel);
+  const Extents extra = axis_list(node, "output_padding", spatial, 0);
+  const AutoPad mode = auto_pad_of(node);
+  // Some writers include the batch and the channels.
+  const size_t stated = node.integers("output_shape", {}).size();
+  const Extents wanted =
+      axis_list(node, "output_shape", stated == spatial + 2 ? stated : spatial, 1);
+  for (size_t i = 0; i < spatial; ++i) {
+    if (stated > 0 || mode == AutoPad::kSameUpper || mode == AutoPad::kSameLower) {
+      const Dim size =
+          stated > 0 ? wanted[wanted.size() - spatial + i] : sizes[i] * sliding.strides[i];
+      const Dim total =
+          (sizes[i] - 1) * sliding.strides[i] + reach_of(sliding, i) + extra[i] - size;
+      share_padding(sliding, i, max(total, 0), mode);
+      sliding.pads[i + spatial] = total - sliding.pads[i];
+    }
+    sliding.pads[i + spatial] = sliding.pads[i + spatial] - extra[i];
+  }
+  return sliding;
+}
+
+Value conv_transpose(Builder& /*b*/, const OnnxNode& node) {
+  const int64_t groups = groups_of(node);
+  const Value weights = in_groups(with_stated_kernel(node, node.input(1)), groups);
+  need_rank(node.input(0), weights.rank());
+  const Value x = with_size(node.input(0), 1, weights.dim(0), "the transposed convolution");
+  const Shape kernel = spatial_sizes(weights);
+  if (!static_extents(kernel)) {
+    fail(ErrorCode::kUnsupported, "its kernel's size {} must be constant; fix it with --shape",
+         to_string(kernel));
+  }
+  // [groups, C / groups, M / groups, taps]  ->  [kernel.., C / groups, M]
+  const Dim inputs = floor_div(weights.dim(0), groups);
+  const Value by_group = reshape(weights, {groups, inputs, weights.dim(1), product(kernel)});
+  Shape shape = kernel;
+  shape.insert(shape.end(), {inputs, weights.dim(1) * groups});
+  const Value y =
+      transposed_conv(channels_last(x), reshape(transpose(by_group, {3, 1, 0, 2}), shape),
+                      {transposed_sliding(node, spatial_sizes(x), kernel), groups});
+  return with_bias(node, 2, channels_first(y));
 }
 
 }  // namespace
 
-std::vector<Operator> convolution_operators() { return {{"Conv", conv}}; }
+std::vector<Operator> convolution_operators() {
+  std::vector<Operator> operators = {
+      {"Conv", conv},
+      {"ConvInteger", conv_integer},
+      {"ConvTranspose", conv_transpose},
+      {"QLinearConv", q_linear_conv},
+  };
+  for (const auto family : {pooling_operators, resize_operators, batch_norm_operators}) {
+    for (Operator& entry : family()) operators.push_back(std::move(entry));
+  }
+  return operators;
+}
 
 }  // namespace quench::onnx

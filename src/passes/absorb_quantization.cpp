@@ -52,8 +52,7 @@ Graph absorb_quantization(const Graph& graph) {
     const auto* quantize = node.as<Quantize>();
     const bool stays = quantize != nullptr && is_by_rows(quantize->blocks) &&
                        operands[0].dtype() == DType::kF32 && operands[2].dtype() == DType::kU8;
-    return is_any<Quantize, Dequantize, Conv>(node.op) && !stays ? decompose(node.op, operands)
-                                                                 : Value();
+    return is_any<Quantize, Dequantize>(node.op) && !stays ? decompose(node.op, operands) : Value();
   });
 }
 

@@ -46,7 +46,7 @@ Rewrite merge_biases(const Match& m) {
   const std::optional<WithConstant> outer = with_column_constant(m.root, kAdd);
   if (!outer || !m.has_one_user(outer->x)) return {};
   const std::optional<WithConstant> inner = with_column_constant(outer->x, kAdd);
-  if (!inner || inner->x.as<MatMul>() == nullptr) return {};
+  if (!inner || !is_any<MatMul, Conv>(inner->x.node().op)) return {};
   return inner->x + (inner->constant + outer->constant);
 }
 

@@ -5,7 +5,7 @@
 
 namespace quench {
 
-// (x + a) + b  ->  x + (a + b), where x is a product.
+// (x + a) + b  ->  x + (a + b), where x is a product or a convolution.
 Rewrite merge_biases(const Match& m);
 
 // (norm * gain + bias) * c  ->  norm * (gain * c) + bias * c

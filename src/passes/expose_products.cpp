@@ -1,9 +1,13 @@
 #include "passes/expose_products.h"
 
+#include <algorithm>
+
+#include "ir/access.h"
 #include "ir/compose.h"
 #include "ir/decompose.h"
 #include "ir/match.h"
 #include "ir/rebuild.h"
+#include "ir/windows.h"
 
 namespace quench {
 namespace {
@@ -20,11 +24,65 @@ Value with_weights_on_the_right(Value left, Value x) {
   return swap_last_axes(matmul(swap_last_axes(x), swap_last_axes(matrix)));
 }
 
+// Whether the windows lie side by side or further apart, so that gathering them repeats nothing.
+bool has_separate_windows(const Sliding& sliding) {
+  for (size_t i = 0; i < sliding.kernel.size(); ++i) {
+    const Dim reach = (sliding.kernel[i] - 1) * sliding.dilations[i] + 1;
+    if (!provably_at_most(reach, sliding.strides[i])) return false;
+  }
+  return std::ranges::all_of(sliding.pads, [](const Dim& pad) { return pad == 0; });
+}
+
+// A row for each window. From an image that comes in planes, they are gathered plane by plane.
+Value product_over_windows(const Conv& op, Value x, Value weights) {
+  Value windows = windows_of(x, op.sliding, 0);
+  const std::optional<Access> access = access_of(x.builder().graph(), x.id());
+  if (access && access->strides.back() != 1) {
+    const Value by_tap = reshape(weights, {windows.dim(-2), windows.dim(-1), weights.dim(1)});
+    weights = reshape(transpose(by_tap, {1, 0, 2}), weights.shape());
+    windows = swap_last_axes(windows);
+  }
+  Shape rows(windows.shape().begin(), windows.shape().end() - 1);
+  rows.back() = weights.dim(0);
+  return matmul(reshape(windows, rows), weights);
+}
+
+// Groups of one input and a few outputs: with each input repeated, the convolution is depthwise.
+Value as_depthwise(const Conv& op, Value x, Value weights) {
+  constexpr int64_t kMostRepeats = 4;
+  const Dim repeats = floor_div(weights.dim(1), op.groups);
+  if (op.groups == 1 || x.dim(-1) != op.groups || !repeats.is_constant() ||
+      repeats.constant() < 2 || repeats.constant() > kMostRepeats) {
+    return {};
+  }
+  Shape shape = x.shape();
+  shape.emplace_back(1);
+  const Value column = reshape(x, shape);
+  shape.back() = repeats;
+  const Value repeated = broadcast_to(column, shape);
+  shape.pop_back();
+  shape.back() = weights.dim(1);
+  return x.builder().add(Conv{op.sliding, weights.dim(1).constant()},
+                         {reshape(repeated, shape), weights});
+}
+
+// Kernels are for f32 with up to three spatial axes.
+bool has_no_kernel(Value x) { return x.dtype() != DType::kF32 || x.rank() > 5; }
+
+Value exposed_conv(const Conv& op, std::span<const Value> operands) {
+  if (op.groups == 1 && has_separate_windows(op.sliding))
+    return product_over_windows(op, operands[0], operands[1]);
+  return has_no_kernel(operands[0]) ? decompose(op, operands)
+                                    : as_depthwise(op, operands[0], operands[1]);
+}
+
 }  // namespace
 
 Graph expose_products(const Graph& graph) {
   return rebuild(graph, [](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
-    if (node.as<Conv>() != nullptr) return decompose(node.op, operands);
+    if (const auto* conv = node.as<Conv>()) return exposed_conv(*conv, operands);
+    if (node.as<Pool>() != nullptr && has_no_kernel(operands[0]))
+      return decompose(node.op, operands);
     if (node.as<MatMul>() != nullptr) return with_weights_on_the_right(operands[0], operands[1]);
     return Value();
   });

@@ -1,7 +1,9 @@
 #include "passes/freeze.h"
 
 #include "passes/affine_rules.h"
+#include "passes/convolution_rules.h"
 #include "passes/expose_products.h"
+#include "passes/keep_channels_last.h"
 #include "passes/merge_products.h"
 #include "passes/narrow_rows.h"
 #include "passes/recognize.h"
@@ -17,6 +19,10 @@ void freeze(Pipeline& pipeline) {
                          {"recognize_layer_norm", recognize_layer_norm},
                          {"recognize_gelu", recognize_gelu},
                          {"recognize_attention", recognize_attention}})
+      .run("keep_channels_last", keep_channels_last)
+      .run("fold_into_convolutions", {{"fold_padding", fold_padding},
+                                      {"fold_scale_into_conv", fold_scale_into_conv},
+                                      {"merge_biases", merge_biases}})
       .run("expose_products", expose_products)
       .run("move_views", {transposes, {"compute_before_view", compute_before_view}})
       // Before merging, which would make the last block compute every query.

@@ -2,10 +2,19 @@
 
 #include <map>
 
+#include "base/arrays.h"
+#include "base/hash.h"
 #include "ir/rebuild.h"
+#include "ir/windows.h"
 
 namespace quench {
 namespace {
+
+bool takes_panels(const Op& op, std::span<const Value> operands) {
+  const auto* conv = std::get_if<Conv>(&op);
+  if (conv == nullptr) return is_any<MatMul>(op);
+  return !is_depthwise(*conv, operands[0].shape(), operands[1].shape());
+}
 
 class Packer {
  public:
@@ -14,7 +23,7 @@ class Packer {
   Value translate(Builder& b, const Node& node, std::span<const Value> operands) {
     std::vector<Value> stored;
     for (const Value operand : operands) {
-      const bool is_weights = node.as<MatMul>() != nullptr && stored.size() == 1;
+      const bool is_weights = stored.size() == 1 && takes_panels(node.op, operands);
       // A Dequantize is left alone until its user shows whether it gives weights.
       const bool is_quantized = node.as<Dequantize>() != nullptr && stored.empty();
       stored.push_back(is_quantized ? operand : store(operand, is_weights));
@@ -34,18 +43,21 @@ class Packer {
     const Layout layout =
         is_weights && shape.size() == 2 ? layout_of_(value.dtype(), shape) : Layout();
     if (layout == constant->layout) return value;
-    Value& repacked = repacked_[{value.id(), layout.empty()}];
-    if (!repacked) {
-      repacked =
-          b.add(Const{pack(constant->plain(), layout), layout, layout.empty() ? Extents() : shape});
+    const Tensor plain = constant->plain();
+    std::vector<std::pair<Tensor, Value>>& alike =
+        repacked_[{hash_bytes({plain.data(), plain.byte_size()}), layout.empty()}];
+    for (const auto& [other, repacked] : alike) {
+      if (identical(other, plain)) return repacked;
     }
-    return repacked;
+    alike.emplace_back(
+        plain, b.add(Const{pack(plain, layout), layout, layout.empty() ? Extents() : shape}));
+    return alike.back().second;
   }
 
  private:
   const WeightLayout& layout_of_;
-  // Layers may share weights.
-  std::map<std::pair<ValueId, bool>, Value> repacked_;
+  // Layers may share weights, of which each has by now a transposed copy of its own.
+  std::map<std::pair<uint64_t, bool>, std::vector<std::pair<Tensor, Value>>> repacked_;
 };
 
 }  // namespace

@@ -9,8 +9,8 @@ namespace quench {
 // How a target stores a product's [K, N] weights.
 using WeightLayout = std::function<Layout(DType dtype, const Extents& shape)>;
 
-// Gives each product's constant weights, quantized or not, the target's layout, and every other
-// constant none. Weights that already have it are not copied.
+// Gives the constant weights of products and of all but depthwise convolutions, quantized or not,
+// the target's layout, and every other constant none. Weights that already have it are not copied.
 Graph pack_weights(const Graph& graph, const WeightLayout& layout_of);
 
 }  // namespace quench

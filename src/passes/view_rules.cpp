@@ -3,6 +3,7 @@
 #include "ir/access.h"
 #include "ir/compose.h"
 #include "ir/match.h"
+#include "passes/arrangement.h"
 
 namespace quench {
 namespace {
@@ -33,9 +34,7 @@ bool is_rearrangement(Value value) { return is_any<Reshape, Transpose>(value.nod
 Value undo(Value view, Value x) {
   const auto* transposition = view.as<Transpose>();
   if (transposition == nullptr) return reshape(x, view.operand(0).shape());
-  Extents inverse(view.rank());
-  for (int axis = 0; axis < view.rank(); ++axis) inverse[transposition->permutation[axis]] = axis;
-  return transpose(x, inverse);
+  return transpose(x, inverse_of(transposition->permutation));
 }
 
 // No value if a constant could no longer be read by strides.
@@ -80,7 +79,7 @@ Rewrite compute_before_view(const Match& m) {
   }
   if (!varying || !is_rearrangement(operands[*varying])) return {};
   const Op& producer = beneath_views(operands[*varying]).node().op;
-  if (!is_any<MatMul>(producer) && !is_elementwise(producer)) return {};
+  if (!is_any<MatMul, Conv>(producer) && !is_elementwise(producer)) return {};
   return compute_beneath(m, operands, *varying);
 }
 

@@ -8,9 +8,11 @@
 namespace quench {
 
 Dim count_macs(const Program& program) {
-  if (!program.anchor || is_any<Host>(program.anchor->op)) return 0;
+  if (!program.anchor || is_any<Pool, Resample, Host>(program.anchor->op)) return 0;
   const Shape& first = program.anchor->operands[0].access.shape;
   if (is_any<MatMul>(program.anchor->op)) return product(first) * program.space.columns;
+  if (is_any<Conv>(program.anchor->op))
+    return program.space.rows * product(program.anchor->operands[1].access.shape);
   const Shape& values = program.anchor->operands[2].access.shape;
   return product(values) * first[2] + product(first) * values[2];
 }

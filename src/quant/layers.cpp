@@ -38,7 +38,7 @@ Layer product_layer(const Graph& graph, const Node& node) {
     layer.kind = Layer::Kind::kWeightless;
     layer.float_reason = "both operands are computed at run time";
   } else if (weights == nullptr || weights->stored.rank() != 2) {
-    layer.float_reason = "the weights are several matrices, as in a grouped convolution";
+    layer.float_reason = "the weights are several matrices";
   } else if (weights->stored.shape()[0] > kDeepest) {
     layer.float_reason = "the sums are too long for 32 bits";
   } else {
@@ -54,9 +54,16 @@ Layer attention_layer(const Graph& graph, const Node& node) {
           product(q) * v[2] + product(v) * q[2], "attention multiplies activations by activations"};
 }
 
+Layer convolution_layer(const Graph& graph, const Node& node) {
+  return {Layer::Kind::kProduct, node.output, node.sources,
+          product(graph.type(node.output).shape) * graph.type(node.inputs[1]).shape[0],
+          "the convolution is grouped or padded, or its windows overlap"};
+}
+
 std::optional<Layer> layer_at(const Graph& graph, const Node& node) {
   if (!is_float(graph.type(node.output).dtype)) return std::nullopt;
   if (node.as<MatMul>() != nullptr) return product_layer(graph, node);
+  if (node.as<Conv>() != nullptr) return convolution_layer(graph, node);
   if (node.as<Attention>() != nullptr) return attention_layer(graph, node);
   if (node.as<Gather>() == nullptr || node.as<Gather>()->axis != 0) return std::nullopt;
   const auto* table = graph.producer(node.inputs[0]).as<Const>();

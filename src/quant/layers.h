@@ -14,7 +14,7 @@ struct Layer {
   };
 
   Kind kind = Kind::kProduct;
-  // Of the MatMul, Attention or Gather.
+  // Of the MatMul, Conv, Attention or Gather.
   ValueId result = 0;
   std::vector<Source> sources;
   Dim macs = 0;

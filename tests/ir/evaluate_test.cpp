@@ -122,10 +122,23 @@ TEST(Evaluate, ScalesARowSoThatItsLargestBlockJustKeepsTheChainBound) {
 
 TEST(Evaluate, ConvolvesWithPadsStridesDilationsAndGroups) {
   // The channels are padded to 0 1 2 3 4 and 0 5 6 7 8.
-  const Tensor x = floats({1, 2, 4}, {1, 2, 3, 4, 5, 6, 7, 8});
-  const Tensor weights = floats({2, 1, 2}, {1, 10, 100, 1});
-  const Conv conv = {.strides = {2}, .dilations = {2}, .pads = {1, 0}, .groups = 2};
-  EXPECT_TRUE(holds(result_of(conv, {x, weights}), {20, 42, 6, 608}));
+  const Tensor x = floats({1, 4, 2}, {1, 5, 2, 6, 3, 7, 4, 8});
+  const Tensor weights = floats({2, 2}, {1, 100, 10, 1});
+  const Conv conv = {{.kernel = {2}, .strides = {2}, .dilations = {2}, .pads = {1, 0}}, 2};
+  EXPECT_TRUE(holds(result_of(conv, {x, weights}), {20, 6, 42, 608}));
+}
+
+TEST(Evaluate, PoolsWithoutThePadding) {
+  const Tensor x = floats({1, 3, 1}, {-1, -2, -3});
+  const Sliding sliding = {.kernel = {2}, .strides = {2}, .dilations = {1}, .pads = {1, 0}};
+  EXPECT_TRUE(holds(result_of(Pool{ScalarOp::kMax, sliding}, {x}), {-1, -2}));
+  EXPECT_TRUE(holds(result_of(Pool{ScalarOp::kAdd, sliding}, {x}), {-1, -5}));
+}
+
+TEST(Evaluate, ResamplesTheEndsForIndicesBeyondThem) {
+  const std::vector<Tensor> operands = {floats({3}, {1, 2, 4}), integers({2, 2}, {-1, 1, 2, 3}),
+                                        floats({2, 2}, {1, 10, 1, 10})};
+  EXPECT_TRUE(holds(result_of(Resample{0}, operands), {21, 44}));
 }
 
 TEST(Evaluate, NormalizesLargeValuesWithoutOverflow) {

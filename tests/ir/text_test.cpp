@@ -32,8 +32,8 @@ constexpr std::string_view kEverything = R"(graph {
   %15 = quantize blocks=[1, 0] on %12, %13, %14 : u8[n, 2]
   %16 = dequantize blocks=[1, 0] on %15, %13, %14 : f32[n, 2]
   %17 = reshape shape=[1, 1, n, 2] on %16 : f32[1, 1, n, 2]
-  %18 = conv strides=[1, 1] dilations=[1, 1] pads=[0, 0, 0, 0] groups=1 on %17, %17 : f32[1, 1, 1, 1]
-  %19 = attention scale=0.125 mask_replaces=false nan_to_zero=true on %17, %17, %17 : f32[1, n, 1, 2]
+  %18 = pool op=max kernel=[1, n] strides=[1, 1] dilations=[1, 1] pads=[0, 0, 0, 0] on %17 : f32[1, 1, 1, 2]
+  %19 = attention scale=0.125 mask_replaces=false nan_to_zero=true softcap=0 on %17, %17, %17 : f32[1, n, 1, 2]
   %20, %21 = fused body=graph {
     %0 = input dtype=f32 shape=[n, 2] : f32[n, 2]
     %1 = softmax on %0 : f32[n, 2]

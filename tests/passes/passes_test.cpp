@@ -226,7 +226,8 @@ TEST(ComputeBeforeView, MovesAConstantOpUnlessTheViewIsShared) {
 TEST(ExposeProducts, PutsWeightsOnTheRight) {
   Builder b;
   const Value x = input(b, {2, 3, 8, 8});
-  const Value patches = b.add(Conv{{4, 4}, {1, 1}, {0, 0, 0, 0}}, {x, weights(b, {5, 3, 4, 4})});
+  const Value patches = b.add(Conv{{{4, 4}, {4, 4}, {1, 1}, {0, 0, 0, 0}}},
+                              {transpose(x, {0, 2, 3, 1}), weights(b, {48, 5})});
   const Graph graph = after(expose_products, {patches, matmul(weights(b, {7, 8}), x)});
   EXPECT_EQ(count_of<MatMul>(graph), 2);
   for (const Node& node : graph.nodes) {

@@ -1,0 +1,150 @@
+// Convolutions, pools and resampling on every instruction set, against the reference evaluator.
+#include <gmock/gmock.h>
+
+#include "cpu/reference_results.h"
+#include "ir/windows.h"
+
+namespace quench {
+namespace {
+
+using enum ScalarOp;
+
+class Draw {
+ public:
+  explicit Draw(unsigned seed) : random_(seed) {}
+
+  int64_t among(std::initializer_list<int64_t> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  Sliding sliding() {
+    const int64_t spatial = among({1, 2, 2, 3});
+    Sliding result;
+    for (int64_t i = 0; i < spatial; ++i) {
+      result.kernel.emplace_back(among({1, 2, 3, spatial == 3 ? 1 : 5}));
+      result.strides.push_back(among({1, 1, 2, 3}));
+      result.dilations.push_back(among({1, 1, 1, 2, spatial == 3 ? 1 : 7}));
+    }
+    const int64_t is_padded = among({0, 1, 1});
+    for (int64_t i = 0; i < 2 * spatial; ++i) result.pads.emplace_back(among({0, 1, 4}) * is_padded);
+    return result;
+  }
+
+  // Large enough for the window; dense, in planes, or a slice of a wider tensor.
+  Value image(Builder& b, const Sliding& sliding, int64_t channels) {
+    Shape shape = {among({0, 1, 1, 1, 1, 1, 2, 3})};
+    const size_t spatial = sliding.kernel.size();
+    for (size_t i = 0; i < spatial; ++i) {
+      const int64_t extra = spatial == 1 ? among({0, 5, 300}) : among({0, 1, spatial == 2 ? 12 : 3});
+      shape.push_back((sliding.kernel[i] - 1) * sliding.dilations[i] + 1 + extra);
+    }
+    const int64_t form = among({0, 0, 1, 2});
+    shape.insert(form == 1 ? shape.begin() + 1 : shape.end(), channels + (form == 2 ? 3 : 0));
+    const Value x = input(b, shape);
+    return form == 1 ? channels_last(x) : slice(x, {x.rank() - 1, form, channels});
+  }
+
+ private:
+  std::mt19937 random_;
+};
+
+template <class Test>
+void for_each_draw(unsigned count, const Test& test) {
+  for (unsigned seed = 0; seed < count; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Builder b;
+    Draw draw(seed);
+    test(b, draw);
+  }
+}
+
+// Bias, residual and activation.
+Value with_epilogue(Value sums) {
+  Builder& b = sums.builder();
+  const Value biased = sums + weights(b, {sums.dim(-1).constant()});
+  return map(kMax, biased + input(b, sums.shape()), filled(sums, -1));
+}
+
+Value convolved(Draw& draw, Value x, const Conv& op, int64_t columns) {
+  Builder& b = x.builder();
+  const int64_t depth = (product(op.sliding.kernel) * x.dim(-1)).constant() / op.groups;
+  const Value w = draw.among({0, 0, 1}) == 0 ? weights(b, {depth, columns})
+                                             : swap_last_axes(input(b, {columns, depth}));
+  return with_epilogue(b.add(op, {x, w}));
+}
+
+TEST(Convolution, TakesAnyWindowLayoutAndNumberOfChannels) {
+  for_each_draw(60, [](Builder& b, Draw& draw) {
+    const Conv op = {draw.sliding()};
+    const Value x = draw.image(b, op.sliding, draw.among({0, 1, 3, 3, 9, 33}));
+    expect_reference_results(graph_of({convolved(draw, x, op, draw.among({1, 6, 16, 24, 41, 150}))}));
+  });
+}
+
+TEST(Convolution, TakesGroupsThatStartAnywhereInAVector) {
+  for_each_draw(30, [](Builder& b, Draw& draw) {
+    const Conv op = {draw.sliding(), draw.among({2, 3, 7})};
+    const Value x = draw.image(b, op.sliding, op.groups * draw.among({1, 2, 5}));
+    const int64_t columns = op.groups * draw.among({2, 4, 8, 13, 16, 48});
+    expect_reference_results(graph_of({convolved(draw, x, op, columns)}));
+  });
+}
+
+TEST(Convolution, IsDepthwiseForAnyNumberOfChannels) {
+  for_each_draw(50, [](Builder& b, Draw& draw) {
+    const Conv op = {draw.sliding(), draw.among({2, 7, 8, 12, 24, 77, 270})};
+    const Value x = draw.image(b, op.sliding, op.groups);
+    expect_reference_results(graph_of({convolved(draw, x, op, op.groups)}));
+  });
+}
+
+TEST(Convolution, ByWinogradsAlgorithmTakesTilesThatOverhang) {
+  for_each_draw(14, [](Builder& b, Draw& draw) {
+    Conv op = {plain_sliding({3, 3})};
+    for (Dim& pad : op.sliding.pads) pad = draw.among({0, 1, 1, 3});
+    const int64_t channels = draw.among({8, 13, 32, 260});
+    const int64_t width = channels > 100 ? 4 : draw.among({3, 9, 14, 81});
+    const Value x = input(b, {draw.among({1, 1, 2}), draw.among({3, 7, 10}), width, channels});
+    const Value w = weights(b, {9 * channels, draw.among({8, 20, 70, 136})});
+    const Graph graph = graph_of({with_epilogue(b.add(op, {x, w}))});
+    const Plan plan = plan_of(graph);
+    EXPECT_THAT(plan.steps[0].candidates.back().name, testing::StartsWith("winograd"));
+    expect_reference_results(graph, random_inputs(graph), 5e-5);
+  });
+}
+
+TEST(Pool, SkipsThePaddingAndKeepsNan) {
+  for_each_draw(50, [](Builder& b, Draw& draw) {
+    const Pool op = {draw.among({0, 1}) == 0 ? kAdd : kMax, draw.sliding()};
+    const Value x = draw.image(b, op.sliding, draw.among({0, 1, 5, 8, 20, 77, 270}));
+    const Graph graph = graph_of({b.add(op, {x}) * 0.5});
+    std::vector<Tensor> inputs = random_inputs(graph);
+    if (inputs[0].size() > 0) inputs[0].mutable_elements<float>()[inputs[0].size() / 2] = NAN;
+    expect_reference_results(graph, inputs);
+  });
+}
+
+TEST(Pool, SumsAWholeAxisAccuratelyEvenIfItIsLongOrEmpty) {
+  for (const int64_t size : {0, 1, 256, 257, 100000}) {
+    Builder b;
+    const Graph graph = graph_of({applied(Pool{kAdd, plain_sliding({size})}, input(b, {1, size, 9}))});
+    expect_reference_results(graph, {random_tensor({1, size, 9}, 1, DType::kF32, 0.1, 0.1)});
+  }
+}
+
+TEST(Resample, TakesAnyAxisAndIndicesOutOfRange) {
+  for_each_draw(60, [](Builder& b, Draw& draw) {
+    Value x = input(b, {draw.among({1, 2}), draw.among({1, 7, 40}), draw.among({1, 5, 30}),
+                        draw.among({1, 3, 8, 21, 150})});
+    if (draw.among({0, 0, 1}) == 1) x = channels_last(x);
+    const int64_t axis = draw.among({0, 1, 1, 2, 2, 3});
+    const Extents shape = {draw.among({0, 1, 4, 19, 19}), draw.among({1, 2, 5})};
+    const auto size = static_cast<double>(x.dim(axis).constant());
+    const Value indices = b.constant(random_tensor(shape, 1, DType::kI64, -2, size + 2));
+    const Value y = b.add(Resample{axis}, {x, indices, input(b, to_shape(shape))});
+    expect_reference_results(graph_of({with_epilogue(y)}));
+  });
+}
+
+}  // namespace
+}  // namespace quench
