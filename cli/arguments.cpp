@@ -94,7 +94,9 @@ class Parser {
     eval->add_option("--mask", arguments_.mask, "the input that is 0 at padded positions")
         ->type_name("INPUT");
 
-    add_command("inspect", "List a model's inputs, outputs and steps");
+    CLI::App* inspect = add_command("inspect", "List a model's inputs, outputs and steps");
+    add_list(inspect, "--input", arguments_.input, "the inputs of one call; default: generated",
+             "DATA");
 
     app_.add_subcommand("operators", "List the ONNX operators that quench supports")
         ->add_flag("--json", arguments_.json, "print one JSON object");

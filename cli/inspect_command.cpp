@@ -83,7 +83,8 @@ void print_model(const Model& model, const Record& inputs, const std::vector<Ste
 
 void inspect_command(const Arguments& arguments, Console& console) {
   const Model model = open_model(arguments, console);
-  const Record inputs = generated_inputs(model, arguments);
+  const Record inputs = arguments.input.empty() ? generated_inputs(model, arguments)
+                                                : Dataset::open(arguments.input).read(0);
   const std::vector<StepInfo> steps = model.steps(inputs, arguments.threads);
   console.end_progress();
   if (arguments.json) return print_json(model_json(model, inputs, steps));

@@ -3,7 +3,6 @@
 #include "api/model_state.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
-#include "data/batches.h"
 #include "quench/measure.h"
 
 namespace quench {
@@ -20,7 +19,7 @@ constexpr size_t kMostDefaultRuns = 10'000;
 Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options) {
   if (options.runs && *options.runs < 1)
     fail(ErrorCode::kInvalidArgument, "cannot time {} runs", *options.runs);
-  const std::vector<Tensor> tensors = data::inputs_from(inputs, model.state().plan.graph);
+  const std::vector<Tensor> tensors = inputs_for(model, inputs);
   Session session(model, options.threads);
   const Stopwatch warming;
   do {

@@ -62,13 +62,27 @@ Bindings typical_sizes(const Graph& graph) {
   return sizes;
 }
 
+void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
+  for (const Node& node : graph.nodes) {
+    for (const Graph* body : bodies_of(node.op)) {
+      for (Layer& layer : find_layers(*body, {})) {
+        layer.float_reason = "it is inside a branch or a loop";
+        layers.push_back(std::move(layer));
+      }
+      add_nested_layers(*body, layers);
+    }
+  }
+}
+
 void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
               const CompileOptions& options, CompileReport& report) {
   const Graph& graph = pipeline.graph();
   std::vector<Layer> layers = find_layers(graph, options.keep_float);
   const Bindings sizes = typical_sizes(graph);
   if (target.chain_bounded) bound_for_chains(graph, sizes, layers);
-  report_layers(layers, sizes, report);
+  std::vector<Layer> all_layers = layers;
+  add_nested_layers(graph, all_layers);
+  report_layers(all_layers, sizes, report);
   Smoothing smoothing;
   if (options.calib) {
     const Calibration calibration = with_context(
@@ -133,7 +147,7 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   begin_stage(options, "fusing");
   fold_affine(pipeline);
   pack_for(*backend, pipeline);
-  ModelFile file = {pipeline.finish(), target.name, options.quant, {}};
+  ModelFile file = {pipeline.finish(), target.name, options.quant, {}, source.frozen_inputs};
   Plan plan = lower(file.graph, *backend, observer);
   report_slow_steps(plan, report);
 

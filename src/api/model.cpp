@@ -101,6 +101,22 @@ Model make_model(ModelFile file, Plan plan) {
   return Model(std::move(state));
 }
 
+void refuse_frozen_inputs(const Model& model, const Record& record) {
+  for (const auto& [name, tensor] : record) {
+    if (std::ranges::count(model.state().file.frozen_inputs, name) == 0) continue;
+    fail(ErrorCode::kInvalidInput,
+         "input {} has an initializer, so it was compiled as a constant\nleave it out, or keep it "
+         "an input by compiling with --shape {}={}",
+         quote(name), name,
+         join(tensor.shape(), "x", [](int64_t size) { return std::to_string(size); }));
+  }
+}
+
+std::vector<Tensor> inputs_for(const Model& model, const Record& record) {
+  refuse_frozen_inputs(model, record);
+  return data::inputs_from(record, model.state().plan.graph);
+}
+
 StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings) {
   const Program& program = step.definition->program;
   const DType precision = precision_of(program);
@@ -169,7 +185,7 @@ Record Model::sample_inputs(const Sizes& sizes) const {
 std::vector<StepInfo> Model::steps(const Record& inputs, int threads) const {
   const Plan& plan = state_->plan;
   if (threads == 0) threads = available_threads();
-  const Bindings sizes = sizes_for(plan, data::inputs_from(inputs, plan.graph), threads);
+  const Bindings sizes = sizes_for(plan, inputs_for(*this, inputs), threads);
   std::vector<StepInfo> infos;
   for (const Step* step : all_steps(plan)) {
     const int64_t rows = step->definition->program.space.rows.evaluate(sizes);

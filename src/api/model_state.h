@@ -16,6 +16,11 @@ struct Model::State {
 
 Model make_model(ModelFile file, Plan plan);
 
+// A value for an input that became a constant would go unused.
+void refuse_frozen_inputs(const Model& model, const Record& record);
+// In the order and types of the model's inputs.
+std::vector<Tensor> inputs_for(const Model& model, const Record& record);
+
 StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings);
 
 }  // namespace quench

@@ -63,11 +63,12 @@ Record run(const Model& model, const Dataset& data, const RunOptions& options) {
   };
 
   if (options.batch) {
+    if (data.size() > 0) refuse_frozen_inputs(model, data.read(0));
     data::Batches batches(data, graph, options.batch);
     while (const std::optional<data::Batch> batch = batches.next()) call(*batch);
   } else {
     for (int64_t i = 0; i < data.size(); ++i) {
-      const std::vector<Tensor> inputs = data::inputs_from(data.read(i), graph);
+      const std::vector<Tensor> inputs = inputs_for(model, data.read(i));
       check_batch_size(graph, inputs);
       call({.inputs = inputs,
             .done = static_cast<double>(i + 1) / static_cast<double>(data.size())});

@@ -1,5 +1,4 @@
 #include "api/model_state.h"
-#include "data/batches.h"
 #include "plan/runner.h"
 
 namespace quench {
@@ -27,7 +26,7 @@ std::span<const Tensor> Session::run(std::span<const Tensor> inputs) {
 Record Session::run(const Record& inputs) {
   const Graph& graph = state_->model.state().plan.graph;
   Record outputs;
-  for (const Tensor& output : run(data::inputs_from(inputs, graph))) {
+  for (const Tensor& output : run(inputs_for(state_->model, inputs))) {
     outputs.push_back({graph.outputs[outputs.size()].name, output.clone()});
   }
   return outputs;

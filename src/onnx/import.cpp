@@ -47,6 +47,8 @@ class Importer {
   Importer(Library& library, const ShapeRequests& requests)
       : library_(library), graph_(library.main_graph()), inputs_(model_inputs(graph_, requests)) {}
 
+  const std::vector<std::string>& frozen_inputs() const { return inputs_.frozen; }
+
   // Where inputs name one size differently, as in ids [a, b] and mask [c, d], the graph carries
   // broadcast(a, c) until some node needs it to be a. Starting again with that knowledge keeps
   // shapes simple throughout.
@@ -114,17 +116,18 @@ std::vector<std::string> operator_names() {
 
 ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests) {
   const SharedBytes file = map_file(path);
-  return with_context([&] { return quote(path.string()); },
-                      [&] {
-                        refuse_other_formats(file.text());
-                        TensorReader tensors(file, path);
-                        Library library(parse_model(file.text()), tensors);
-                        Importer importer(library, requests);
-                        Graph graph = Guesses::search(
-                            [&](Guesses& guesses) { return importer.translate(guesses); });
-                        verify(graph);
-                        return ImportedModel{std::move(graph), tensors.total_bytes()};
-                      });
+  return with_context(
+      [&] { return quote(path.string()); },
+      [&] {
+        refuse_other_formats(file.text());
+        TensorReader tensors(file, path);
+        Library library(parse_model(file.text()), tensors);
+        Importer importer(library, requests);
+        Graph graph =
+            Guesses::search([&](Guesses& guesses) { return importer.translate(guesses); });
+        verify(graph);
+        return ImportedModel{std::move(graph), tensors.total_bytes(), importer.frozen_inputs()};
+      });
 }
 
 }  // namespace quench::onnx

@@ -11,6 +11,8 @@ struct ImportedModel {
   Graph graph;
   // The file's size with its external data.
   size_t bytes = 0;
+  // Inputs that have an initializer, and became constants.
+  std::vector<std::string> frozen_inputs;
 };
 
 // The graph's constants may point into the mapped files, and keep them mapped.

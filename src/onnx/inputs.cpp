@@ -85,8 +85,10 @@ ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests
   Symbols symbols;
   ModelInputs result;
   for (const ValueInfoProto& info : graph.proto.inputs) {
-    if (graph.constants.contains(info.name) && !requests.shapes.contains(std::string(info.name)))
+    if (graph.constants.contains(info.name) && !requests.shapes.contains(std::string(info.name))) {
+      result.frozen.emplace_back(info.name);
       continue;
+    }
     result.inputs.push_back(with_context([&] { return "input " + quote(info.name); },
                                          [&] { return declared_input(info, requests, symbols); }));
   }

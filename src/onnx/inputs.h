@@ -16,9 +16,10 @@ struct ShapeRequests {
 struct ModelInputs {
   std::vector<Input> inputs;
   std::vector<SymbolRange> ranges;
+  std::vector<std::string> frozen;
 };
 
-// Inputs that have an initializer are constants, and are left out, unless a shape is requested.
+// Inputs that have an initializer are frozen as constants, unless a shape is requested.
 ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests);
 
 }  // namespace quench::onnx

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "ir/symbols.h"
 #include "ir/text.h"
 
 namespace quench {
@@ -77,6 +78,13 @@ Bytes read_section(Bytes file, const Json& entry) {
   return section;
 }
 
+void refuse_fused(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.as<Fused>() != nullptr) fail_as_damaged("its graph is fused");
+    for (const Graph* body : bodies_of(node.op)) refuse_fused(*body);
+  }
+}
+
 ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
   std::vector<Bytes> tensors;
   for (const Json& entry : manifest.at("tensors"))
@@ -93,10 +101,9 @@ ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
   ModelFile model = {parse(text.text(), find),
                      manifest.at("target"),
                      manifest.at("quant"),
-                     {manifest.at("tuned_on"), {}}};
-  for (const Node& node : model.graph.nodes) {
-    if (node.as<Fused>() != nullptr) fail_as_damaged("its graph is fused");
-  }
+                     {manifest.at("tuned_on"), {}},
+                     manifest.at("frozen_inputs")};
+  refuse_fused(model.graph);
   for (const Json& entry : manifest.at("tuning")) {
     model.choices.entries.push_back(
         {entry.at("step"), entry.at("rows"), entry.at("threads"), entry.at("candidate")});
@@ -138,6 +145,7 @@ size_t write_model_file(const std::filesystem::path& path, const ModelFile& mode
   Json manifest = {{"writer", "quench " QUENCH_VERSION},
                    {"target", model.target},
                    {"quant", model.quant},
+                   {"frozen_inputs", model.frozen_inputs},
                    {"graph", add_section(bytes_of(graph.text))},
                    {"tensors", Json::array()},
                    {"tuned_on", model.choices.machine},

@@ -13,6 +13,8 @@ struct ModelFile {
   std::string target;
   std::string quant;
   Choices choices;
+  // Inputs of the ONNX model that have an initializer, and became constants.
+  std::vector<std::string> frozen_inputs = {};
 };
 
 // Whether the file starts as a .qnch file does.

@@ -26,6 +26,20 @@ Bindings sizes_with(const Graph& graph, Bindings sizes, int64_t first_axis, int6
   return sizes;
 }
 
+// Many open axes multiply to more than there is memory for.
+bool are_modest(const Graph& graph, const Bindings& sizes, const Bindings& given) {
+  constexpr double kLargestProduct = 1 << 18;
+  return std::ranges::all_of(graph.inputs(), [&](const Node* node) {
+    double chosen = 1;
+    for (const Dim& size : node->as<Input>()->shape) {
+      const std::string* symbol = size.symbol_name();
+      if (symbol != nullptr && !given.contains(*symbol))
+        chosen *= static_cast<double>(sizes.at(*symbol));
+    }
+    return chosen <= kLargestProduct;
+  });
+}
+
 // The size of the smallest table that `input` indexes, if any.
 std::optional<int64_t> table_size(const Graph& graph, ValueId input, const Bindings& sizes) {
   std::optional<int64_t> smallest;
@@ -48,6 +62,7 @@ Bindings sample_sizes(const Graph& graph, const Bindings& given) {
   for (const int64_t first_axis : {1, 2, 64}) {
     for (const int64_t other_axes : {64, 32, 16, 8, 4, 3, 2, 1, 128, 224, 256, 384, 512}) {
       Bindings sizes = sizes_with(graph, given, first_axis, other_axes);
+      if (other_axes > 1 && !are_modest(graph, sizes, given)) continue;
       try {
         check_bindings(graph, sizes);
         return sizes;
