@@ -84,6 +84,7 @@ bench:
 	cmake --build build --target quench quench_kernel_bench
 	@$(if $(value PYTHON),,scripts/make_venv.sh $(VENV)/bench bench/requirements.txt)
 	$(BENCH_PYTHON) bench/compare.py $(call option,--data,DATA)
+	$(BENCH_PYTHON) bench/compare_float.py $(call option,--data,DATA)
 
 clean:
 	rm -rf build build-clang build-sanitizers build-thread-sanitizer
