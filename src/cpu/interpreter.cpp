@@ -230,6 +230,7 @@ void Interpreter::call(const Statement& statement, const Block& tile, Rows out,
   bool is_dense = operation.is_elementwise && out.stride == tile.columns * statement.width;
   for (size_t i = 0; i < operation.arguments.size(); ++i) {
     call.in[i] = values[operation.arguments[i]];
+    if (i + operation.scalars >= operation.arguments.size()) continue;
     is_dense =
         is_dense && call.in[i].stride == tile.columns * statements_[operation.arguments[i]].width;
   }

@@ -48,6 +48,7 @@ class Selection {
     const Op* op = std::get_if<Op>(&instruction.action);
     if (op == nullptr) return {index, instruction.arguments};
     if (instruction.is(ScalarOp::kCopy)) return {index, instruction.arguments};
+    if (std::optional<Operation> gated = select_gated(index)) return *gated;
     if (std::optional<Operation> compound = select_compound(index)) return *compound;
     return {index, instruction.arguments, single(instruction), epsilon_of(instruction),
             is_elementwise(*op)};
@@ -122,14 +123,54 @@ class Selection {
     return std::vector{cast.arguments[0], instructions_[*scale].arguments[0]};
   }
 
-  // Moves the walk past max(x, low) or min(max(x, low), high), and gives those bounds.
+  // The load, if the instruction repeats one element of an input throughout.
+  std::optional<int> scalar_behind(int index) const {
+    if (!std::holds_alternative<Repeat>(instructions_[index].action)) return std::nullopt;
+    const int source = instructions_[index].arguments[0];
+    const auto* load = std::get_if<Load>(&instructions_[source].action);
+    const bool is_scalar = load != nullptr && !load->indirection && load->operand.input_size == 1;
+    return is_scalar ? std::optional(source) : std::nullopt;
+  }
+
+  // Moves the walk past max(x, low) or min(max(x, low), high), and gives those scalars.
   std::vector<int> step_past_bounds(Walk& walk) const {
     Walk beyond = walk;
     const std::optional<int> high = step_back(beyond, ScalarOp::kMin);
     const std::optional<int> low = step_back(beyond, ScalarOp::kMax);
-    if (!low) return {};
+    std::vector<int> bounds;
+    for (const std::optional<int>& bound : {low, high}) {
+      if (const auto scalar = bound ? scalar_behind(*bound) : std::nullopt)
+        bounds.push_back(*scalar);
+    }
+    if (!low || bounds.size() != (high ? 2 : 1)) return {};
     walk = beyond;
-    return high ? std::vector{*low, *high} : std::vector{*low};
+    return bounds;
+  }
+
+  // x * sigmoid(x), and x * clamp(x * gain + addend).
+  std::optional<Operation> select_gated(int index) const {
+    Walk gate = {index};
+    const std::optional<int> x = step_back(gate, ScalarOp::kMultiply);
+    if (!x || !can_take(gate) || instructions_[index].dtype != DType::kF32) return std::nullopt;
+    if (instructions_[gate.index].is(ScalarOp::kSigmoid) &&
+        instructions_[gate.index].arguments[0] == *x)
+      return Operation{index, {*x}, elementwise_.swish, 0, true};
+    std::vector<int> terms = step_past_bounds(gate);
+    const std::optional<int> addend =
+        terms.size() == 2 ? step_back(gate, ScalarOp::kAdd) : std::nullopt;
+    if (!addend) return std::nullopt;
+    terms.insert(terms.begin(), *addend);
+    const auto gain = gate.index == *x ? std::nullopt : step_back(gate, ScalarOp::kMultiply);
+    if (gate.index != *x) return std::nullopt;
+    if (gain) terms.insert(terms.begin(), *gain);
+    terms.insert(terms.begin(), *x);
+    return Operation{index,
+                     terms,
+                     elementwise_.affine(
+                         {.has_gain = gain.has_value(), .addends = 1, .bounds = 2, .gates = true}),
+                     0,
+                     true,
+                     2};
   }
 
   // x * gain + bias + residual, perhaps clamped, where x may be the scaled sums of an integer
@@ -160,9 +201,9 @@ class Selection {
       return Operation{index, terms, rows_.layer_norm(form.has_gain, form.addends == 1),
                        epsilon_of(first)};
     }
-    if (terms.size() < 2) return std::nullopt;
+    if (terms.size() < 2 && form.bounds == 0) return std::nullopt;
     terms.insert(terms.begin(), walk.index);
-    return Operation{index, terms, elementwise_.affine(form), 0, true};
+    return Operation{index, terms, elementwise_.affine(form), 0, true, form.bounds};
   }
 
   const std::vector<Instruction>& instructions_;

@@ -16,6 +16,8 @@ struct Operation {
   float epsilon = 0;
   // Dense rows may be passed as one long row.
   bool is_elementwise = false;
+  // So many of the last arguments are one value for all elements.
+  int scalars = 0;
 };
 
 // Only those that a store needs, in order. None if an instruction has no code for its type.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 // clang-format off
@@ -46,6 +47,7 @@ HWY_INLINE Floats sqrt_of(Floats x) { return hn::Sqrt(x); }
 HWY_INLINE Floats floor_of(Floats x) { return hn::Floor(x); }
 HWY_INLINE Floats ceil_of(Floats x) { return hn::Ceil(x); }
 HWY_INLINE Floats round_of(Floats x) { return hn::Round(x); }
+HWY_INLINE Floats swish_of(Floats x) { return hn::Mul(x, sigmoid_of(x)); }
 HWY_INLINE Floats prelu(Floats x, Floats slope) {
   return hn::IfThenElse(hn::Ge(x, splat(0)), x, hn::Mul(x, slope));
 }
@@ -170,18 +172,30 @@ VectorFunction cast_function(DType from, DType to) {
   return from == DType::kU8 ? cast_to_float<uint8_t> : nullptr;
 }
 
-template <bool kFromSums, bool kHasGain, int kAddends, int kBounds>
-void affine(const Call& call) {
+// These keep a NaN in `x`, and on x86 take one instruction for it.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+HWY_INLINE Floats at_least(Floats x, Floats low) { return hn::Max(low, x); }
+HWY_INLINE Floats at_most(Floats x, Floats high) { return hn::Min(high, x); }
+#else
+HWY_INLINE Floats at_least(Floats x, Floats low) { return maximum(x, low); }
+HWY_INLINE Floats at_most(Floats x, Floats high) { return minimum(x, high); }
+#endif
+
+// The call is copied, so that no store can seem to change it.
+template <bool kFromSums, bool kHasGain, int kAddends, int kBounds, bool kGates = false>
+void affine(const Call& given) {
   constexpr int kGain = kFromSums ? 2 : 1;
   constexpr int kAddend = kGain + (kHasGain ? 1 : 0);
+  const Call call = given;
+  const float low = kBounds > 0 ? *call.in[kAddend + kAddends].row<float>(0) : 0;
+  const float high = kBounds > 1 ? *call.in[kAddend + kAddends + 1].row<float>(0) : 0;
+  const bool is_all_nan = std::isnan(low) || std::isnan(high);
   for (int64_t i = 0; i < call.rows; ++i) {
     const auto* x = call.in[0].row<std::conditional_t<kFromSums, int32_t, float>>(i);
     const float scale = kFromSums ? *call.in[1].row<float>(i) : 1;
     const float* gain = call.in[kGain].row<float>(i);
     const float* first = call.in[kAddend].row<float>(i);
     const float* second = call.in[kAddend + 1].row<float>(i);
-    const float* low = call.in[kAddend + kAddends].row<float>(i);
-    const float* high = call.in[kAddend + kAddends + 1].row<float>(i);
     float* out = call.out.row<float>(i);
     for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
       Floats value;
@@ -190,18 +204,23 @@ void affine(const Call& call) {
       } else {
         value = lanes.load(x);
       }
+      const Floats original = value;
       if (kHasGain && kAddends > 0) value = hn::MulAdd(value, lanes.load(gain), lanes.load(first));
       if (kHasGain && kAddends == 0) value = hn::Mul(value, lanes.load(gain));
       if (!kHasGain && kAddends > 0) value = hn::Add(value, lanes.load(first));
       if (kAddends > 1) value = hn::Add(value, lanes.load(second));
-      if (kBounds > 0) value = maximum(value, lanes.load(low));
-      if (kBounds > 1) value = minimum(value, lanes.load(high));
-      lanes.store(out, value);
+      if (kBounds > 0) value = at_least(value, splat(low));
+      if (kBounds > 1) value = at_most(value, splat(high));
+      lanes.store(out, kGates ? hn::Mul(value, original) : value);
     });
   }
+  for (int64_t i = 0; is_all_nan && i < call.rows; ++i)
+    std::fill_n(call.out.row<float>(i), call.columns, NAN);
 }
 
 VectorFunction affine_function(const AffineForm& form) {
+  if (form.gates)
+    return form.has_gain ? affine<false, true, 1, 2, true> : affine<false, false, 1, 2, true>;
   static constexpr auto kForms = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array<VectorFunction, sizeof...(kIndex)>{
         affine<kIndex / 18 == 1, kIndex / 9 % 2 == 1, kIndex / 3 % 3, kIndex % 3>...};
@@ -228,8 +247,8 @@ void quantize(const Call& call) {
 }  // namespace
 
 ElementwiseOps elementwise_table() {
-  return {map_function,   cast_function,       affine_function,
-          unary<gelu_of>, unary<gelu_tanh_of>, quantize};
+  return {map_function,        cast_function,   affine_function, unary<gelu_of>,
+          unary<gelu_tanh_of>, unary<swish_of>, quantize};
 }
 
 }  // namespace quench::cpu::HWY_NAMESPACE

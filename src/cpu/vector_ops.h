@@ -28,8 +28,10 @@ struct AffineForm {
   bool from_sums = false;
   bool has_gain = false;
   int addends = 0;
-  // None, `low`, or both.
+  // None, `low`, or both. Each is one float for all elements.
   int bounds = 0;
+  // The result is multiplied by x, as in hard swish. For floats, one addend and both bounds.
+  bool gates = false;
 };
 
 struct ElementwiseOps {
@@ -39,6 +41,8 @@ struct ElementwiseOps {
   VectorFunction (*affine)(const AffineForm& form);
   VectorFunction gelu;
   VectorFunction gelu_tanh;
+  // x * sigmoid(x)
+  VectorFunction swish;
   // (x, scale per row, u8 zero point per row)
   VectorFunction quantize;
 };

@@ -35,9 +35,8 @@ def test_branches_may_differ_in_size_and_read_outer_values(quench):
         s = If(c) <then_branch = t () => (float[a, b] u) { u = Concat<axis = 0>(r, x) },
                    else_branch = e () => (float[a, b] v) { v = Transpose(r) }>
         y = Sin(s)
-}""")
-    agree(quench, model, [{
-  "x" : floats(n, 4), "c" : c} for n in (0, 3) for c in (True, False)])
+    }""")
+    agree(quench, model, [{"x": floats(n, 4), "c": c} for n in (0, 3) for c in (True, False)])
 
 
 def test_a_branch_s_checks_bind_only_when_it_runs(quench):
@@ -46,22 +45,20 @@ def test_a_branch_s_checks_bind_only_when_it_runs(quench):
                        k = Constant<value_floats = [1.0, 2.0, 3.0]>()
                        u = Add(x, k) },
                    else_branch = e () => (float[a] v) { v = Neg(x) }>
-}
-""
-    ")
-    compiled =
-        agree(quench, model, [ {"x" : floats(3), "c" : True}, {"x" : floats(5), "c" : False} ])
-            with pytest.raises(RefusedError, match = "n=5")
-    : quench.run(compiled, {"x" : floats(5), "c" : np.array(True)})
+    }""")
+    compiled = agree(quench, model, [{"x": floats(3), "c": True}, {"x": floats(5), "c": False}])
+    with pytest.raises(RefusedError, match="n=5"):
+        quench.run(compiled, {"x": floats(5), "c": np.array(True)})
 
-          SQUEEZE =
-            ""
-            "g (float[n, m] x) => (float[a, b] y) {{
-    size = Shape<start = 1>(x) one = Constant<value_ints = [1]>() c = Equal(size, one) s =
-        If(c)<then_branch = t() =>(u){{u = Squeeze(x, one)}},
-    else_branch = e() = > (v){{v = Identity(x)}}> {}
-}
-}"""
+
+SQUEEZE = """g (float[n, m] x) => (float[a, b] y) {{
+    size = Shape<start = 1>(x)
+    one = Constant<value_ints = [1]>()
+    c = Equal(size, one)
+    s = If(c) <then_branch = t () => (u) {{ u = Squeeze(x, one) }},
+               else_branch = e () => (v) {{ v = Identity(x) }}>
+    {}
+}}"""
 
 
 def test_of_branches_with_two_ranks_the_one_that_later_nodes_take_is_compiled(quench):
@@ -79,7 +76,7 @@ def test_a_rank_that_the_data_decides_is_refused_at_once(quench):
     model = parse("""g (float[2, 3] x, bool c) => (y) {
         y = If(c) <then_branch = t () => (u) { u = ReduceSum<keepdims = 0>(x) },
                    else_branch = e () => (v) { v = Identity(x) }>
-}""")
+    }""")
     with pytest.raises(RefusedError, match=r"If node.*differ in rank"):
         quench.compile(quench.save(model))
 
@@ -87,17 +84,21 @@ def test_a_rank_that_the_data_decides_is_refused_at_once(quench):
 def test_a_loop_grows_what_it_carries_and_stops_on_its_data(quench):
     model = parse("""g (float[1, 4] x, float[4, 4] w, int64 most, float limit)
             => (float[a, 4] all, float[b] sums) {
-  go = Constant<value = bool{1}>() all,
-  sums = Loop(most, go, x)<body = b(int64 i, bool c, float[k, 4] past) =>(
-             bool more, float[l, 4] present,
-             float sum){zero = Constant<value_ints = [0]>() mean = ReduceMean(past, zero) product =
-                            MatMul(mean, w) row = Abs(product) present = Concat<axis = 0>(past, row)
-                                sum = ReduceSum<keepdims = 0>(present) more = Less(sum, limit)} >
+        go = Constant<value = bool {1}>()
+        all, sums = Loop(most, go, x) <body = b (int64 i, bool c, float[k, 4] past)
+                => (bool more, float[l, 4] present, float sum) {
+            zero = Constant<value_ints = [0]>()
+            mean = ReduceMean(past, zero)
+            product = MatMul(mean, w)
+            row = Abs(product)
+            present = Concat<axis = 0>(past, row)
+            sum = ReduceSum<keepdims = 0>(present)
+            more = Less(sum, limit)
+        }>
     }""")
     given = {"x": floats(1, 4), "w": floats(4, 4) / 4}
     ends = [(0, 1e9), (1, 1e9), (90, 1e9), (90, 3.0), (2**63 - 1, 3.0), (-1, 1e9)]
-    agree(quench, model, [{
-  **given, "most" : m, "limit" : np.float32(s)} for m, s in ends])
+    agree(quench, model, [{**given, "most": m, "limit": np.float32(s)} for m, s in ends])
 
 
 def test_carried_values_may_swap_and_pass_through_nested_regions(quench):
@@ -106,7 +107,8 @@ def test_carried_values_may_swap_and_pass_through_nested_regions(quench):
                 => (bool d, float16[n] y2, float16[n] x2) {
             d = Identity(c)
             y2 = Identity(y)
-            x2 = Loop(i, "", x) <body = inner (int64 j, bool e, float16[n] z) => (bool f, float16[n] z2) {
+            x2 = Loop(i, "", x) <body = inner (int64 j, bool e, float16[n] z)
+                    => (bool f, float16[n] z2) {
                 f = Identity(e)
                 first = Constant<value = int64 {0}>()
                 is_first = Equal(j, first)
@@ -114,10 +116,9 @@ def test_carried_values_may_swap_and_pass_through_nested_regions(quench):
                                    else_branch = e () => (float16[n] v) { v = Neg(z) }>
             }>
         }>
-}""")
+    }""")
     whole = np.arange(3, dtype=np.float16)
-    agree(quench, model, [{
-  "p" : whole, "q" : whole + 5, "count" : count} for count in (0, 1, 2, 5)])
+    agree(quench, model, [{"p": whole, "q": whole + 5, "count": count} for count in (0, 1, 2, 5)])
 
 
 ENDLESS = """g (float[8, 8] x) => (float[8, 8] y) {{
@@ -126,8 +127,7 @@ ENDLESS = """g (float[8, 8] x) => (float[8, 8] y) {{
         z2 = MatMul(z, x)
         {}
     }}>
-}
-}"""
+}}"""
 
 
 def test_a_loop_that_can_never_end_is_refused(quench):
@@ -152,7 +152,7 @@ def test_entries_of_changing_shape_cannot_be_stacked(quench):
             one = Constant<value = int64 {1}>()
             entry = Range(zero, i, one)
         }>
-}""")
+    }""")
     with pytest.raises(RefusedError, match=r"\[0\] and \[1\], which cannot be stacked"):
         quench.run(quench.compile(quench.save(model)), {"count": np.array(2)})
 
@@ -161,22 +161,22 @@ def test_entries_of_changing_shape_cannot_be_stacked(quench):
 def test_scan_takes_any_axis_and_direction(quench, axis, direction):
     model = parse(f"""g (float[n] start, float[n, n] x) => (float[n] last, float[n, n] y) {{
         last, y = Scan<num_scan_inputs = 1, scan_input_axes = [{axis}], scan_output_axes = [{axis}],
-                       scan_input_directions = [{direction}], scan_output_directions = [{1 - direction}],
+                       scan_input_directions = [{direction}],
+                       scan_output_directions = [{1 - direction}],
                        body = b (float[n] sum, float[n] entry) => (float[n] next, float[n] out) {{
             next = Add(sum, entry)
             out = Mul(next, start)
         }}>(start, x)
-}
-}""")
-    agree(quench, model, [{
-  "start" : floats(n), "x" : floats(n, n)} for n in (1, 5)])
+    }}""")
+    agree(quench, model, [{"start": floats(n), "x": floats(n, n)} for n in (1, 5)])
 
 
 APPENDS = """g (float[3, n] x, int64 given) => (float[a, b] y) {{
     three = Constant<value = int64 {{3}}>()
     rows = SplitToSequence<keepdims = 0>(x)
     none = SequenceEmpty()
-    all = Loop({}, "", none) <body = b (int64 i, bool c, seq(float[n]) s) => (bool d, seq(float[n]) t) {{
+    all = Loop({}, "", none) <body = b (int64 i, bool c, seq(float[n]) s)
+            => (bool d, seq(float[n]) t) {{
         d = Identity(c)
         row = SequenceAt(rows, i)
         sine = Sin(row)
@@ -184,8 +184,7 @@ APPENDS = """g (float[3, n] x, int64 given) => (float[a, b] y) {{
         t = SequenceInsert(s, sine, front)
     }}>
     y = ConcatFromSequence<axis = -1, new_axis = 1>(all)
-}
-}"""
+}}"""
 
 
 def test_a_sequence_may_grow_in_a_loop_of_constant_length(quench):
@@ -208,9 +207,8 @@ def test_sequences_and_optionals_are_taken_apart_when_compiling(quench):
         has = OptionalHasElement(maybe)
         surely = OptionalGetElement(maybe)
         y = SequenceAt(surely, which)
-}""")
-    agree(quench, model, [{
-  "x" : floats(7, 2), "which" : which} for which in (0, 1, -2)])
+    }""")
+    agree(quench, model, [{"x": floats(7, 2), "which": which} for which in (0, 1, -2)])
 
 
 def test_a_sequence_gives_an_output_for_each_element_and_cannot_be_an_input(quench):
@@ -218,7 +216,9 @@ def test_a_sequence_gives_an_output_for_each_element_and_cannot_be_an_input(quen
     got = quench.run(quench.compile(quench.save(model)), {"x": floats(2, 3)})
     assert_close(got, {"rows.0": floats(2, 3)[:1], "rows.1": floats(2, 3)[1:]}, rtol=0, atol=0)
     with pytest.raises(RefusedError, match=r'input "s".*sequences'):
-        quench.compile(quench.save(parse("g (seq(float[2]) s) => (int64 n) { n = SequenceLength(s) }")))
+        quench.compile(
+            quench.save(parse("g (seq(float[2]) s) => (int64 n) { n = SequenceLength(s) }"))
+        )
 
 
 FUNCTION = '<domain: "local", opset_import: ["" : 18, "local" : 1]>\n'
@@ -228,18 +228,12 @@ def test_functions_pass_attributes_on_and_may_lack_inputs(quench):
     model = parse(f"""g (float[n, 3, 2] x) => (float[n, 3, 2] y, float[n, 3, 2] z) {{
         y = local.Outer<along = 1>(x)
         z = local.Outer(x)
-}
-}
-{FUNCTION} Outer<along : int = 0>(x) = > (y) {
-  {
-    y = local.Inner<which = @along>(x)
-  }
-}
-{FUNCTION} Inner<which>(x, low) = > (y) {
-  {
-    s = Softmax<axis : int = @which>(x) y = Clip(s, low)
-  }
-}""")
+    }}
+    {FUNCTION} Outer <along: int = 0> (x) => (y) {{ y = local.Inner<which = @along>(x) }}
+    {FUNCTION} Inner <which> (x, low) => (y) {{
+        s = Softmax<axis: int = @which>(x)
+        y = Clip(s, low)
+    }}""")
     agree(quench, model, [{"x": floats(4, 3, 2)}])
 
 
@@ -277,10 +271,9 @@ def test_sizes_may_come_from_the_data_or_from_float_arithmetic(quench):
         up = Ceil(scaled)
         whole = Cast<to = 7>(up)
         z = Slice(x, zero, whole)
-}""")
+    }""")
     ends = (3, -2, 0, 2**63 - 1, -(2**63))
-    compiled = agree(quench, model, [{
-  "x" : floats(n), "end" : [e]} for n in (5, 8) for e in ends])
+    compiled = agree(quench, model, [{"x": floats(n), "end": [e]} for n in (5, 8) for e in ends])
     assert "size_" not in quench.inspect(compiled)["outputs"][1]["shape"][0]
 
 
@@ -290,9 +283,10 @@ def test_joining_makes_no_intermediate(quench, axis):
         sum = Add(x, y)
         both = Concat<axis = {axis}>(sum, y)
         z = Sin(both)
-}
-}""")
-    feeds = [{"x": floats(a, b, 5), "y": -floats(a, b, 5) / 3} for a, b in [(1, 1), (3, 7), (2, 300)]]
+    }}""")
+    feeds = [
+        {"x": floats(a, b, 5), "y": -floats(a, b, 5) / 3} for a, b in [(1, 1), (3, 7), (2, 300)]
+    ]
     steps = quench.inspect(agree(quench, model, feeds))["steps"]
     assert [step["ops"] for step in steps] == ["add, sin", "sin"]
 

@@ -199,8 +199,10 @@ Tensor awkward_floats(size_t period) {
 
 TEST(VectorOps, FollowTheScalarDefinitionsAtEveryMagnitude) {
   std::vector<Op> ops = {Gelu{false}, Gelu{true}};
-  for (const ScalarOp op : {kAdd, kSubtract, kMultiply, kDivide, kMin, kMax, kNegate, kAbs, kSqrt,
-                            kExp, kErf, kTanh, kSigmoid}) {
+  for (const ScalarOp op :
+       {kAdd, kSubtract, kMultiply, kDivide, kMin,   kMax,  kNegate,    kAbs,  kSqrt,  kExp,
+        kErf, kTanh,     kSigmoid,  kPrelu,  kFloor, kCeil, kRound,     kLog,  kLog1p, kExpm1,
+        kSin, kCos,      kAtan,     kPower,  kEqual, kLess, kLessEqual, kIsNan}) {
     ops.emplace_back(Map{op});
   }
   const std::vector<Tensor> inputs = {awkward_floats(1), awkward_floats(17)};
@@ -225,6 +227,25 @@ TEST(VectorOps, FollowTheScalarDefinitionsAtEveryMagnitude) {
             << summary_of(plan.steps[0].definition->program) << " on " << name_of(isa) << " gives "
             << got[i] << " for " << expected[i] << " at " << x;
       }
+    }
+  }
+}
+
+TEST(VectorOps, ClampsGatesSelectsAndCastsFollowTheirParts) {
+  const Tensor awkward = awkward_floats(1);
+  for (const int64_t columns : {1, 3, 20, 47}) {
+    for (const double high : {6.0, double{NAN}}) {
+      Builder b;
+      const Extents shape = {awkward.size() / columns, columns};
+      const Value x = input(b, to_shape(shape));
+      // The finite results are small, so that the tolerance is too.
+      const Value y =
+          select(map(kLess, map(kAbs, x), filled(x, 50)), x, x * INFINITY) + weights(b, {columns});
+      const Graph graph =
+          graph_of({clamp(x + weights(b, {columns}), -1, high), y * clamp(y * 0.2 + 0.5, 0, high),
+                    y * clamp(y + 3, 0, high), y * map(kSigmoid, y), cast(x * 20, DType::kI8),
+                    cast(x, DType::kU8), cast(map(kIsNan, x), DType::kF32)});
+      expect_reference_results(graph, {Tensor(DType::kF32, shape, awkward.data())});
     }
   }
 }
