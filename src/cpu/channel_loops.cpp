@@ -6,7 +6,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/channel_loops.cpp"
 #include <hwy/foreach_target.h>
-#include "cpu/vector_math.h"
+#include "cpu/finish_tile.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -17,82 +17,160 @@ enum class Fold { kConvolve, kSum, kMax };
 
 // A long sum is taken in parts of this many terms, so that its rounding errors stay small.
 constexpr int64_t kTermsPerPart = 256;
+constexpr int kSideBySide = 4;
 
-// kOutputs by kVectors results, from `lanes` on.
-template <Fold kFold, int kOutputs, int kVectors, class Lanes>
-HWY_INLINE void fold_tile(const WindowRun& run, const float* x, float* out, Lanes lanes) {
-  constexpr int kCount = kOutputs * kVectors;
-  Floats totals[kCount];
-  QUENCH_UNROLL
-  for (Floats& total : totals) total = splat(kFold == Fold::kMax ? -INFINITY : 0);
-  const auto fold_line = [&](Floats(&into)[kCount], const float* at, const float* weights,
-                             int64_t taps) HWY_ATTR {
-    for (; taps > 0; --taps, at += run.tap_steps[2], weights += run.weight_steps[2]) {
+template <Fold kFold>
+HWY_INLINE Floats folded(Floats total, Floats term, Floats weight) {
+  if constexpr (kFold == Fold::kConvolve) return hn::MulAdd(term, weight, total);
+  if constexpr (kFold == Fold::kSum) return hn::Add(total, term);
+  if constexpr (!kKeepsSecondOperand) return maximum(term, total);
+  // All bits set are a NaN.
+  return hn::Or(hn::Max(term, total), hn::VecFromMask(kFloats, hn::IsNaN(term)));
+}
+
+// The taps of one line of any windows.
+template <Fold kKind>
+struct AnyLine {
+  static constexpr Fold kFold = kKind;
+
+  template <int kOutputs, int kVectors, class Lanes>
+  HWY_INLINE static void fold_taps(const WindowRun& run, const float* x, const float* weights,
+                                   int64_t taps, Lanes lanes,
+                                   Floats (&totals)[kOutputs][kVectors]) {
+    for (; taps > 0; --taps, x += run.tap_steps[2], weights += run.weight_steps[2]) {
       QUENCH_UNROLL
       for (int j = 0; j < kVectors; ++j) {
         const Floats weight =
             kFold == Fold::kConvolve ? lanes.load(weights + j * kLanes) : splat(1);
         QUENCH_UNROLL
         for (int i = 0; i < kOutputs; ++i) {
-          const Floats term = lanes.load(at + i * run.output_step + j * kLanes);
-          Floats& total = into[i * kVectors + j];
-          total = kFold == Fold::kConvolve ? hn::MulAdd(term, weight, total)
-                  : kFold == Fold::kSum    ? hn::Add(total, term)
-                                           : maximum(term, total);
+          const Floats term = lanes.load(x + i * run.output_step + j * kLanes);
+          totals[i][j] = folded<kFold>(totals[i][j], term, weight);
         }
       }
     }
-  };
-  for (int64_t d = 0; d < run.taps[0]; ++d) {
-    const float* line = x + d * run.tap_steps[0];
-    const float* weights = run.weights + d * run.weight_steps[0];
-    for (int64_t h = run.taps[1]; h > 0; --h) {
-      int64_t done = 0;
-      for (; kFold == Fold::kSum && run.taps[2] - done > kTermsPerPart; done += kTermsPerPart) {
-        Floats part[kCount];
-        QUENCH_UNROLL
-        for (Floats& total : part) total = splat(0);
-        fold_line(part, line + done * run.tap_steps[2], weights, kTermsPerPart);
-        QUENCH_UNROLL
-        for (int i = 0; i < kCount; ++i) totals[i] = hn::Add(totals[i], part[i]);
+  }
+
+  template <int kOutputs, int kVectors, class Lanes>
+  HWY_INLINE static void fold(const WindowRun& run, const float* x, const float* weights,
+                              Lanes lanes, Floats (&totals)[kOutputs][kVectors]) {
+    int64_t left = run.taps[2];
+    for (; kFold == Fold::kSum && left > kTermsPerPart; left -= kTermsPerPart) {
+      Floats part[kOutputs][kVectors];
+      fill(part, 0);
+      fold_taps(run, x, weights, kTermsPerPart, lanes, part);
+      x += kTermsPerPart * run.tap_steps[2];
+      QUENCH_UNROLL
+      for (int i = 0; i < kOutputs * kVectors; ++i) {
+        Floats& total = totals[i / kVectors][i % kVectors];
+        total = hn::Add(total, part[i / kVectors][i % kVectors]);
       }
-      fold_line(totals, line + done * run.tap_steps[2], weights, run.taps[2] - done);
-      line += run.tap_steps[1];
-      weights += run.weight_steps[1];
+    }
+    fold_taps(run, x, weights, left, lanes, totals);
+  }
+};
+
+// The same for a convolution's windows that overlap: each input is loaded once for all of them.
+template <int kTaps, int kStride>
+struct OverlappingLine {
+  static constexpr Fold kFold = Fold::kConvolve;
+
+  static bool takes(const WindowRun& run) {
+    return run.taps[2] == kTaps && run.output_step == kStride * run.tap_steps[2];
+  }
+
+  template <int kOutputs, int kVectors, class Lanes>
+  HWY_INLINE static void fold(const WindowRun& run, const float* x, const float* weights,
+                              Lanes lanes, Floats (&totals)[kOutputs][kVectors]) {
+    QUENCH_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      Floats factors[kTaps];
+      const float* at = weights + lanes.first;
+      QUENCH_UNROLL
+      for (int t = 0; t < kTaps; ++t, at = advanced(at, run.weight_steps[2]))
+        factors[t] = hn::LoadU(kFloats, at + j * kLanes);
+      at = x + lanes.first;
+      QUENCH_UNROLL
+      for (int place = 0; place < (kOutputs - 1) * kStride + kTaps; ++place) {
+        const Floats term = hn::LoadU(kFloats, at + j * kLanes);
+        at = advanced(at, run.tap_steps[2]);
+        QUENCH_UNROLL
+        for (int i = 0; i < kOutputs; ++i) {
+          const int t = place - i * kStride;
+          if (t >= 0 && t < kTaps) totals[i][j] = hn::MulAdd(term, factors[t], totals[i][j]);
+        }
+      }
     }
   }
-  QUENCH_UNROLL
-  for (int i = 0; i < kCount; ++i)
-    lanes.store(out + i / kVectors * run.out_stride + i % kVectors * kLanes, totals[i]);
+
+  // Otherwise g++ tabulates every unrolled address on the stack.
+  HWY_INLINE static const float* advanced(const float* address, int64_t step) {
+    address += step;
+    asm volatile("" : "+r"(address));
+    return address;
+  }
+};
+
+// kOutputs by kVectors results, from that output and from `lanes` on.
+template <class Line, int kOutputs, int kVectors, class Lanes>
+HWY_INLINE void fold_tile(const WindowRun& run, int64_t output, Lanes lanes) {
+  Floats totals[kOutputs][kVectors];
+  fill(totals, Line::kFold == Fold::kMax ? -INFINITY : 0);
+  for (int64_t d = 0; d < run.taps[0]; ++d) {
+    const float* x = run.x + output * run.output_step + d * run.tap_steps[0];
+    const float* weights = run.weights + d * run.weight_steps[0];
+    for (int64_t h = run.taps[1]; h > 0; --h, x += run.tap_steps[1], weights += run.weight_steps[1])
+      Line::fold(run, x, weights, lanes, totals);
+  }
+  finish_tile(totals, run.finish, run.row + output, lanes);
 }
 
-// All channels from `first` on, in tiles that narrow as the channels run out.
-template <Fold kFold, int kOutputs, int kVectors>
-HWY_INLINE void fold_channels(const WindowRun& run, const float* x, float* out, int64_t first) {
-  for (; first + kVectors * kLanes <= run.channels; first += kVectors * kLanes)
-    fold_tile<kFold, kOutputs, kVectors>(run, x, out, WholeLanes{first});
-  if (first == run.channels) return;
+// All channels from `first` on, in tiles that narrow as the channels run out. If they end within a
+// vector, some are done twice.
+template <class Line, int kOutputs, int kVectors>
+HWY_INLINE void fold_channels(const WindowRun& run, int64_t output, int64_t first) {
+  const int64_t last = run.channels - kVectors * kLanes;
+  for (; kVectors == 1 ? first < run.channels : first <= last; first += kVectors * kLanes)
+    fold_tile<Line, kOutputs, kVectors>(run, output, WholeLanes{std::min(first, last)});
   if constexpr (kVectors > 1) {
-    fold_channels<kFold, kOutputs, kVectors / 2>(run, x, out, first);
-  } else if (first > 0) {
-    // Some channels are done twice.
-    fold_tile<kFold, kOutputs, 1>(run, x, out, WholeLanes{run.channels - kLanes});
-  } else {
-    fold_tile<kFold, kOutputs, 1>(run, x, out, LastLanes{0, run.channels});
+    if (first < run.channels) fold_channels<Line, kOutputs, kVectors / 2>(run, output, first);
   }
 }
 
-// Eight totals at a time hide the latency. Outputs side by side share their weights.
+// Eight totals at a time hide the latency, and outputs side by side share their weights. The last
+// few outputs may overlap those before. Returns how many it has done.
+template <class Line>
+HWY_NOINLINE HWY_FLATTEN int64_t fold_side_by_side(const WindowRun& run) {
+  int64_t done = 0;
+  for (; run.outputs - done > 1; done += kSideBySide)
+    fold_channels<Line, kSideBySide, 2>(run, std::min(done, run.outputs - kSideBySide), 0);
+  return done;
+}
+
 template <Fold kFold>
-HWY_FLATTEN void fold_windows(const WindowRun& given) {
-  const WindowRun run = given;
-  const float* x = run.x;
-  float* out = run.out;
-  int64_t left = run.outputs;
-  for (; left >= 4; left -= 4, x += 4 * run.output_step, out += 4 * run.out_stride)
-    fold_channels<kFold, 4, 2>(run, x, out, 0);
-  for (; left > 0; --left, x += run.output_step, out += run.out_stride)
-    fold_channels<kFold, 1, 8>(run, x, out, 0);
+int64_t fold_most(const WindowRun& run) {
+  if constexpr (kFold == Fold::kConvolve) {
+    if (OverlappingLine<3, 1>::takes(run)) return fold_side_by_side<OverlappingLine<3, 1>>(run);
+    if (OverlappingLine<3, 2>::takes(run)) return fold_side_by_side<OverlappingLine<3, 2>>(run);
+    if (OverlappingLine<5, 1>::takes(run)) return fold_side_by_side<OverlappingLine<5, 1>>(run);
+    if (OverlappingLine<7, 1>::takes(run)) return fold_side_by_side<OverlappingLine<7, 1>>(run);
+  }
+  return fold_side_by_side<AnyLine<kFold>>(run);
+}
+
+template <Fold kFold>
+HWY_FLATTEN void fold_windows(const WindowRun& run) {
+  using Line = AnyLine<kFold>;
+  int64_t done = 0;
+  if (run.channels < kLanes) {
+    const LastLanes lanes = {0, run.channels};
+    for (; done + kSideBySide <= run.outputs; done += kSideBySide)
+      fold_tile<Line, kSideBySide, 1>(run, done, lanes);
+    for (; done < run.outputs; ++done) fold_tile<Line, 1, 1>(run, done, lanes);
+    return;
+  }
+  if (run.outputs >= kSideBySide) done = fold_most<kFold>(run);
+  for (; done < run.outputs; ++done) fold_channels<Line, 1, 8>(run, done, 0);
 }
 
 // kTaps is 0 for any number.

@@ -5,12 +5,13 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/finish.h"
 #include "cpu/isa.h"
 
 namespace quench::cpu {
 
 // Outputs along a line whose windows have the same taps:
-// out[i][c] = fold over taps t, in order, of x[i * output_step + t . tap_steps + c].
+// sums[i][c] = fold over taps t, in order, of x[i * output_step + t . tap_steps + c].
 struct WindowRun {
   const float* x = nullptr;
   int64_t outputs = 0;
@@ -22,8 +23,9 @@ struct WindowRun {
   // For a convolution, each term has the factor weights[t . weight_steps + c].
   const float* weights = nullptr;
   std::array<int64_t, 3> weight_steps = {};
-  float* out = nullptr;
-  int64_t out_stride = 0;
+  // Of `finish`, for output 0.
+  int64_t row = 0;
+  Finish finish = {};
 };
 
 using WindowFunction = void (*)(const WindowRun& run);

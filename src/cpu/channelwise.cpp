@@ -7,6 +7,7 @@
 #include "cpu/interpreter.h"
 #include "cpu/kernels.h"
 #include "cpu/patches.h"
+#include "cpu/simple_epilogue.h"
 
 namespace quench::cpu {
 namespace {
@@ -41,7 +42,7 @@ std::vector<TapRange> tap_ranges(const Axis& axis) {
 
 class ChannelwiseKernel : public BoundKernel {
  public:
-  ChannelwiseKernel(const Program& program, const std::vector<Operation>& epilogue,
+  ChannelwiseKernel(const StepDefinition& step, const std::vector<Operation>& epilogue,
                     WindowFunction fold, const Geometry& geometry, const Bindings& bindings,
                     int64_t workers)
       : fold_(fold),
@@ -56,14 +57,15 @@ class ChannelwiseKernel : public BoundKernel {
         patches_(
             geometry, boxes_[0].count,
             geometry.channel_step == 1 ? Patches::Form::kInPlace : Patches::Form::kInterleaved),
-        epilogue_(program, epilogue, bindings, widest_),
+        epilogue_(step.program, epilogue, bindings, widest_),
+        simple_epilogue_(SimpleEpilogue::of(step, bindings)),
         results_offset_(epilogue_.scratch_bytes()),
         weights_offset_(results_offset_ + floats_bytes(boxes_[0].rows * widest_)),
         patches_offset_(weights_offset_),
         tasks_(std::min(boxes_.count() * channel_blocks_, workers == 1 ? 1 : 2 * workers)) {
     for (int i = 1; i < kAxes; ++i) ranges_[i - 1] = tap_ranges(geometry.axes[i]);
-    if (program.anchor->operands.size() == 1) return;
-    weights_ = {program.anchor->operands[1], bindings};
+    if (step.program.anchor->operands.size() == 1) return;
+    weights_ = {step.program.anchor->operands[1], bindings};
     patches_offset_ += floats_bytes(weights_->rows() * widest_);
   }
 
@@ -93,8 +95,9 @@ class ChannelwiseKernel : public BoundKernel {
         .output_step = patches_.output_step(kWidth),
         .channels = channels,
         .tap_steps = {patches_.tap_step(1), patches_.tap_step(2), patches_.tap_step(3)},
-        .out = reinterpret_cast<float*>(scratch + results_offset_),
-        .out_stride = channels};
+        .finish = simple_epilogue_
+                      ? simple_epilogue_->from(launch, box.first_row, first)
+                      : Finish{{reinterpret_cast<float*>(scratch + results_offset_), channels}}};
     if (weights_) {
       const Rows weights = weights_->fetch(launch.inputs, {0, weights_->rows(), first, channels},
                                            scratch + weights_offset_);
@@ -105,6 +108,7 @@ class ChannelwiseKernel : public BoundKernel {
     }
     for (int64_t n = 0; n < box.count[0]; ++n, run.x += patches_.output_step(0))
       fold_image(box, run, n);
+    if (simple_epilogue_) return;
     epilogue_.run(launch, {box.first_row, box.rows, first, channels},
                   {scratch + results_offset_, channels * int64_t{sizeof(float)}}, scratch);
   }
@@ -112,7 +116,7 @@ class ChannelwiseKernel : public BoundKernel {
   // `whole` is at the first tap of the first output of the box's image n.
   void fold_image(const Box& box, const WindowRun& whole, int64_t n) const {
     WindowRun run = whole;
-    run.out += n * box.rows / box.count[0] * run.out_stride;
+    run.row = n * box.count[1] * box.count[2] * box.count[3];
     std::array<int64_t, 3> at;
     for (at[0] = 0; at[0] < box.count[1]; ++at[0]) {
       for (at[1] = 0; at[1] < box.count[2]; ++at[1]) {
@@ -127,7 +131,7 @@ class ChannelwiseKernel : public BoundKernel {
           }
           run.outputs = std::min(ranges_[2][box.first[3] + at[2]].repeats, box.count[3] - at[2]);
           fold_(run);
-          run.out += run.outputs * run.out_stride;
+          run.row += run.outputs;
         }
       }
     }
@@ -141,6 +145,7 @@ class ChannelwiseKernel : public BoundKernel {
   Boxes boxes_;
   Patches patches_;
   Interpreter epilogue_;
+  std::optional<SimpleEpilogue> simple_epilogue_;
   size_t results_offset_;
   size_t weights_offset_;
   size_t patches_offset_;
@@ -167,8 +172,8 @@ std::vector<Candidate> channelwise_candidates(const SharedStep& step, Isa isa) {
              // Each term is a load, and takes as long as a few of a product's.
              const double work = 4 * static_cast<double>(geometry.outputs() * geometry.channels) *
                                  static_cast<double>(geometry.taps());
-             return std::make_unique<ChannelwiseKernel>(step->program, *epilogue, fold, geometry,
-                                                        bindings, useful_threads(work, threads));
+             return std::make_unique<ChannelwiseKernel>(*step, *epilogue, fold, geometry, bindings,
+                                                        useful_threads(work, threads));
            }}};
 }
 

@@ -84,8 +84,7 @@ Candidate direct_candidate(const SharedStep& step, DirectSetup setup, Isa isa,
             const Anchor& anchor = *step->program.anchor;
             const Geometry geometry =
                 Geometry::of(anchor, std::get<Conv>(anchor.op).sliding, bindings);
-            return std::make_unique<DirectConvolution>(step->program, geometry, setup, bindings,
-                                                       threads);
+            return std::make_unique<DirectConvolution>(*step, geometry, setup, bindings, threads);
           }};
 }
 

@@ -10,9 +10,9 @@
 namespace quench::cpu {
 namespace {
 
-// In floats: half, and a quarter, of a 32 KB first-level cache.
-constexpr int64_t kSmallWeights = 4096;
-constexpr int64_t kSmallSums = 2048;
+// In floats: a third of a 512 KB second-level cache, and most of a 32 KB first-level one.
+constexpr int64_t kSmallWeights = 40000;
+constexpr int64_t kSmallBlock = 6144;
 // A multiple of every tile's height.
 constexpr int64_t kRowMultiple = 24;
 
@@ -20,10 +20,9 @@ Patches::Form form_for(const Geometry& geometry) {
   using enum Patches::Form;
   // More planes than this would evict each other from the cache.
   constexpr int64_t kMostPlanes = 8;
-  const bool is_planar = geometry.channel_step != 1;
-  if (is_planar && geometry.channels > kMostPlanes) return kInterleaved;
+  if (geometry.is_planar() && geometry.channels > kMostPlanes) return kInterleaved;
   if (!geometry.is_padded()) return kInPlace;
-  return is_planar && geometry.axes[kWidth].step == 1 ? kPlanar : kInterleaved;
+  return geometry.is_planar() && geometry.axes[kWidth].step == 1 ? kPlanar : kInterleaved;
 }
 
 // offsets[i * count + j] = offsets[i] + j * step
@@ -38,33 +37,41 @@ void add_axis(std::vector<int64_t>& offsets, int64_t count, int64_t step) {
 
 }  // namespace
 
-DirectConvolution::DirectConvolution(const Program& program, const Geometry& geometry,
+DirectConvolution::DirectConvolution(const StepDefinition& step, const Geometry& geometry,
                                      DirectSetup setup, const Bindings& bindings, int threads)
     : setup_(std::move(setup)),
-      weights_(program.anchor->operands[1], bindings),
-      weights_input_(program.anchor->operands[1].input),
+      weights_(step.program.anchor->operands[1], bindings),
+      weights_input_(step.program.anchor->operands[1].input),
       depth_(weights_.rows()),
       columns_(weights_.columns()),
       group_channels_(geometry.channels / setup_.groups),
       parts_(partition(geometry, threads)),
       patches_(geometry, parts_.boxes[0].count, form_for(geometry)),
-      epilogue_(program, *setup_.epilogue, bindings, parts_.widest),
-      depth_step_(ceil_div(std::max<int64_t>(depth_, 1),
-                           ceil_div(std::max<int64_t>(depth_, 1), setup_.block_depth))),
+      epilogue_(step.program, *setup_.epilogue, bindings, parts_.widest),
+      simple_epilogue_(SimpleEpilogue::of(step, bindings)),
+      depth_step_(std::max<int64_t>(depth_, 1)),
       row_step_(parts_.boxes[0].rows),
       sums_stride_(round_up(parts_.widest, setup_.kernel.lanes)) {
   list_offsets(geometry);
-  if (parts_.are_weights_small)
-    row_step_ = std::min(row_step_, round_up(kSmallSums / sums_stride_ + 1, kRowMultiple));
-  // Each row of sums starts in another cache set than the last.
-  if (!parts_.are_weights_small)
+  if (parts_.are_weights_small) {
+    const int64_t per_row = std::max(sums_stride_, group_channels_);
+    row_step_ = std::min(row_step_, round_up(kSmallBlock / per_row + 1, kRowMultiple));
+  } else {
+    // A row or two use each weight too seldom for it to matter where it waits.
+    if (row_step_ > 2 || !setup_.is_packed)
+      depth_step_ = ceil_div(depth_step_, ceil_div(depth_step_, setup_.block_depth));
+    // Each row of sums starts in another cache set than the last.
     sums_stride_ = (ceil_div(sums_stride_, kPanelColumns) | 1) * kPanelColumns;
+  }
   // A group's vectors may start and end within its neighbours.
-  const int64_t group_floats = setup_.groups > 1 ? parts_.unit + 2 * kPanelColumns : 0;
+  const bool is_ragged = setup_.groups > 1 && parts_.unit % setup_.kernel.lanes != 0;
+  if (is_ragged) {
+    simple_epilogue_.reset();
+    sums_stride_ += round_up(parts_.unit + kPanelColumns, kPanelColumns);
+  }
   sums_offset_ = epilogue_.scratch_bytes();
   patches_offset_ =
-      sums_offset_ +
-      round_up(row_step_ * (sums_stride_ + group_floats), kPanelColumns) * sizeof(float);
+      sums_offset_ + round_up(row_step_ * sums_stride_, kPanelColumns) * sizeof(float);
   panels_offset_ = patches_offset_ + patches_.scratch_bytes();
   const int64_t panels = setup_.is_packed ? 0 : parts_.widest / kPanelColumns + 2;
   scratch_bytes_ = panels_offset_ + panels * depth_step_ * kLineBytes;
@@ -80,7 +87,8 @@ DirectConvolution::Partition DirectConvolution::partition(const Geometry& geomet
   const int64_t rows = geometry.outputs();
   const int64_t workers =
       useful_threads(static_cast<double>(rows) * static_cast<double>(depth_ * columns_), threads);
-  const int64_t block_columns = std::max(setup_.block_columns, kSmallWeights / (depth_ + 1));
+  const bool are_all_small = depth_ * columns_ <= kSmallWeights;
+  const int64_t block_columns = are_all_small ? units * unit : setup_.block_columns;
   int64_t blocks = ceil_div(units, std::max<int64_t>(block_columns / unit, 1));
   if (rows < columns_) blocks = std::min(round_up(blocks, workers), units);
   const int64_t widest = std::clamp<int64_t>(columns_, 1, ceil_div(units, blocks) * unit);
@@ -116,54 +124,76 @@ void DirectConvolution::run_task(const Launch& launch, int64_t index, std::byte*
   auto* sums = reinterpret_cast<float*>(scratch + sums_offset_);
 
   for (int64_t row = 0; row < box.rows; row += row_step_) {
-    const int64_t rows = std::min(row_step_, box.rows - row);
-    IndexedProduct product = {.a = origin,
-                              .row_offsets = &row_offsets_[row],
-                              .rows = rows,
-                              .first_column = first,
-                              .columns = columns,
-                              .c = sums,
-                              .c_stride = sums_stride_};
-    if (setup_.groups == 1) multiply(launch, product, scratch);
-    for (int64_t i = 0; setup_.groups > 1 && i < units; ++i) {
-      const int64_t column = first + i * parts_.unit;
-      const int64_t lead = column % setup_.kernel.lanes;
-      product.a = origin + (first_unit + i) * group_channels_ * patches_.channel_step();
-      product.first_column = column - lead;
-      product.columns = lead + parts_.unit;
-      const bool is_aligned = parts_.unit % setup_.kernel.lanes == 0;
-      product.c = sums + (is_aligned ? i * parts_.unit : row_step_ * sums_stride_);
-      product.c_stride = is_aligned ? sums_stride_ : round_up(product.columns, setup_.kernel.lanes);
-      multiply(launch, product, scratch);
-      for (int64_t j = 0; !is_aligned && j < rows; ++j) {
-        std::copy_n(product.c + j * product.c_stride + lead, parts_.unit,
-                    sums + j * sums_stride_ + i * parts_.unit);
-      }
+    const Block block = {box.first_row + row, std::min(row_step_, box.rows - row), first, columns};
+    const IndexedProduct product = {
+        .a = origin,
+        .row_offsets = &row_offsets_[row],
+        .rows = block.rows,
+        .first_column = first,
+        .columns = simple_epilogue_ || setup_.groups > 1 ? columns
+                                                         : round_up(columns, setup_.kernel.lanes),
+        .finish = simple_epilogue_ ? simple_epilogue_->from(launch, block.first_row, first)
+                                   : Finish{{sums, sums_stride_}}};
+    if (setup_.groups == 1) {
+      multiply(launch, product, sums, scratch);
+    } else {
+      multiply_groups(launch, product, scratch);
     }
-    epilogue_.run(launch, {box.first_row + row, rows, first, columns},
-                  {scratch + sums_offset_, sums_stride_ * int64_t{sizeof(float)}}, scratch);
+    if (simple_epilogue_) continue;
+    epilogue_.run(launch, block, {scratch + sums_offset_, sums_stride_ * int64_t{sizeof(float)}},
+                  scratch);
+  }
+}
+
+// A group that does not fill whole vectors is summed at the end of the rows, and then moved.
+void DirectConvolution::multiply_groups(const Launch& launch, const IndexedProduct& all,
+                                        std::byte* scratch) const {
+  const int64_t width = parts_.unit;
+  auto* sums = reinterpret_cast<float*>(scratch + sums_offset_);
+  for (int64_t done = 0; done < all.columns; done += width) {
+    IndexedProduct group = all;
+    group.a += (all.first_column + done) / width * group_channels_ * patches_.channel_step();
+    group.first_column += done;
+    group.columns = width;
+    group.finish = all.finish.from(0, done);
+    if (width % setup_.kernel.lanes == 0) {
+      multiply(launch, group, sums + done, scratch);
+      continue;
+    }
+    const int64_t lead = group.first_column % setup_.kernel.lanes;
+    group.first_column -= lead;
+    group.columns = round_up(lead + width, setup_.kernel.lanes);
+    group.finish.out.data = sums + sums_stride_ - group.columns;
+    multiply(launch, group, group.finish.out.data, scratch);
+    for (int64_t i = 0; i < all.rows; ++i)
+      std::copy_n(group.finish.out.at(i, lead), width, all.finish.out.at(i, done));
   }
 }
 
 // Over all of K, a block at a time.
-void DirectConvolution::multiply(const Launch& launch, IndexedProduct product,
+void DirectConvolution::multiply(const Launch& launch, IndexedProduct product, float* partial_sums,
                                  std::byte* scratch) const {
+  const Finish finish = product.finish;
   const int64_t first_panel = product.first_column / kPanelColumns;
   product.first_column %= kPanelColumns;
-  product.prefetches = setup_.is_packed && !parts_.are_weights_small;
+  // Small weights come from memory only for the first rows.
+  product.prefetches =
+      setup_.is_packed && (!parts_.are_weights_small || product.row_offsets == row_offsets_.data());
   int64_t first_k = 0;
   do {
     product.depth = std::min(depth_step_, depth_ - first_k);
     product.depth_offsets = depth_offsets_.data() + first_k;
-    product.accumulate = first_k > 0;
+    product.start = {first_k > 0 ? partial_sums : nullptr, sums_stride_};
+    product.finish = first_k + depth_step_ < depth_ ? Finish{{partial_sums, sums_stride_}} : finish;
     product.panel_stride = (setup_.is_packed ? depth_ : product.depth) * kPanelColumns;
     if (setup_.is_packed) {
       product.b = reinterpret_cast<const float*>(launch.inputs[weights_input_]) +
                   first_panel * product.panel_stride + first_k * kPanelColumns;
       product.upcoming = product.b + product.depth * kPanelColumns;
     } else {
-      const Block block = {first_k, product.depth, first_panel * kPanelColumns,
-                           product.first_column + product.columns};
+      const Block block = {
+          first_k, product.depth, first_panel * kPanelColumns,
+          std::min(product.first_column + product.columns, columns_ - first_panel * kPanelColumns)};
       pack_panels(weights_, launch.inputs, block, scratch + panels_offset_,
                   product.depth * kLineBytes);
       product.b = reinterpret_cast<const float*>(scratch + panels_offset_);

@@ -7,6 +7,7 @@
 #include "cpu/indexed_product.h"
 #include "cpu/interpreter.h"
 #include "cpu/patches.h"
+#include "cpu/simple_epilogue.h"
 
 namespace quench::cpu {
 
@@ -14,9 +15,9 @@ struct DirectSetup {
   IndexedKernel kernel;
   int64_t groups = 1;
   // The most that a task, and a pass along K, takes.
-  int64_t block_rows = 0;
-  int64_t block_columns = 0;
-  int64_t block_depth = 0;
+  int64_t block_rows = 264;
+  int64_t block_columns = 128;
+  int64_t block_depth = 256;
   // The weights are a constant in panel_layout(). Otherwise they are packed as they are needed.
   bool is_packed = false;
   std::shared_ptr<const std::vector<Operation>> epilogue;
@@ -24,7 +25,7 @@ struct DirectSetup {
 
 class DirectConvolution : public BoundKernel {
  public:
-  DirectConvolution(const Program& program, const Geometry& geometry, DirectSetup setup,
+  DirectConvolution(const StepDefinition& step, const Geometry& geometry, DirectSetup setup,
                     const Bindings& bindings, int threads);
 
   size_t scratch_bytes() const override { return scratch_bytes_; }
@@ -36,7 +37,8 @@ class DirectConvolution : public BoundKernel {
     int64_t unit;
     int64_t column_blocks;
     int64_t widest;
-    // Whether a block's weights stay in the first-level cache from one row to the last.
+    // Whether a block's weights stay in the second-level cache. Then a few rows at a time meet all
+    // of them, so that inputs and results stream through in order.
     bool are_weights_small;
     Boxes boxes;
   };
@@ -44,7 +46,9 @@ class DirectConvolution : public BoundKernel {
   Partition partition(const Geometry& geometry, int threads) const;
   void list_offsets(const Geometry& geometry);
   void run_task(const Launch& launch, int64_t index, std::byte* scratch) const;
-  void multiply(const Launch& launch, IndexedProduct product, std::byte* scratch) const;
+  void multiply_groups(const Launch& launch, const IndexedProduct& all, std::byte* scratch) const;
+  void multiply(const Launch& launch, IndexedProduct product, float* partial_sums,
+                std::byte* scratch) const;
 
   DirectSetup setup_;
   StridedRows weights_;
@@ -55,6 +59,7 @@ class DirectConvolution : public BoundKernel {
   Partition parts_;
   Patches patches_;
   Interpreter epilogue_;
+  std::optional<SimpleEpilogue> simple_epilogue_;
   int64_t depth_step_;
   // The rows that are summed before their epilogue runs.
   int64_t row_step_;

@@ -28,6 +28,24 @@ Geometry Geometry::of(const Anchor& anchor, const Sliding& sliding, const Bindin
   return geometry;
 }
 
+std::optional<Geometry> Geometry::of_rows(const Operand& rows, const Bindings& bindings) {
+  const BoundAccess access = bind(rows.access, bindings, rows.input_size.evaluate(bindings));
+  const int64_t channels = access.shape.back();
+  Geometry geometry = {
+      {}, channels, channels > 1 ? access.strides.back() : 1, access.offset, rows.input};
+  int axis = kWidth;
+  for (size_t i = access.shape.size() - 1; i-- > 0;) {
+    if (access.shape[i] == 1) continue;
+    const Axis& inner = geometry.axes[axis];
+    if (inner.size != 1 && access.strides[i] != inner.step * inner.size && --axis < 0)
+      return std::nullopt;
+    Axis& joined = geometry.axes[axis];
+    if (joined.size == 1) joined.step = access.strides[i];
+    joined.outputs = joined.size *= access.shape[i];
+  }
+  return geometry;
+}
+
 int64_t Geometry::taps() const {
   int64_t taps = 1;
   for (const Axis& axis : axes) taps = checked_multiply(taps, axis.kernel);

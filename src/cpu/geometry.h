@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstdlib>
 
 #include "plan/program.h"
 
@@ -40,10 +41,14 @@ struct Geometry {
 
   // Of the anchor's first operand, which has at most three spatial axes.
   static Geometry of(const Anchor& anchor, const Sliding& sliding, const Bindings& bindings);
+  // A product's left operand, each row a window. None if its rows lie along too many axes.
+  static std::optional<Geometry> of_rows(const Operand& rows, const Bindings& bindings);
 
   int64_t taps() const;
   int64_t outputs() const;
   bool is_padded() const;
+  // Whether a position's channels lie too far apart to share cache lines.
+  bool is_planar() const { return std::abs(channel_step) > 4; }
 };
 
 // Outputs that are neighbours along each axis, and consecutive rows of the result.

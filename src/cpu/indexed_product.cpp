@@ -6,7 +6,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/indexed_product.cpp"
 #include <hwy/foreach_target.h>
-#include "cpu/vector_math.h"
+#include "cpu/finish_tile.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -19,75 +19,117 @@ constexpr int kMostVectors = kLanes == 8 ? 2 : 4;
 constexpr int most_rows(int vectors) { return vectors == 1 ? 8 : 6; }
 // With a row or two, more columns must.
 constexpr int kMostVectorsOfOneRow = 8;
+// A shorter sum is over before a prefetch could arrive.
+constexpr int64_t kLeastDepthToPrefetch = 32;
 
 // Tiles of one size, down the rows.
 struct Tiles {
-  const int64_t* row_offsets;
+  int64_t row;
   int64_t count;
   int64_t column;
-  float* c;
   // For each step along k, a tile prefetches this many bytes further.
   const std::byte* prefetch;
   int64_t prefetch_step;
 };
 
-template <int kRows, int kVectors>
-HWY_NOINLINE void multiply_tiles(const IndexedProduct& p, Tiles& tiles) {
-  const float* b = p.b + tiles.column / kPanelColumns * p.panel_stride;
-  // From the first vector of weights to the others.
-  int64_t apart[kVectors];
-  for (int j = 0; j < kVectors; ++j) {
-    const int64_t column = tiles.column % kPanelColumns + j * kLanes;
-    apart[j] = column / kPanelColumns * p.panel_stride + column % kPanelColumns;
+// For the last tiles of rows that end within a vector.
+HWY_NOINLINE void finish_ragged(const IndexedProduct& p, const Tiles& tiles, const float* sums,
+                                int rows) {
+  for (int64_t row = tiles.row; row < tiles.row + rows; ++row) {
+    for_each_vector(p.columns - tiles.column, [&](auto lanes) HWY_ATTR {
+      Floats sum[1][1] = {{hn::LoadU(kFloats, sums)}};
+      sums += kLanes;
+      lanes.first += tiles.column;
+      finish_tile(sum, p.finish, row, lanes);
+    });
   }
-  b += apart[0];
-  for (int j = kVectors - 1; j >= 0; --j) apart[j] -= apart[0];
+}
 
-  for (; tiles.count > 0; --tiles.count) {
+// What the tile's Finish will touch arrives while its sums are taken.
+template <int kRows, int kVectors>
+HWY_INLINE void prefetch_finish(const Finish& finish, const Tiles& tiles) {
+  const Finish::Matrix<const float>& residual = finish.addends[1];
+  for (int j = 0; j < kVectors * kLanes; j += kPanelColumns) {
+    QUENCH_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      __builtin_prefetch(finish.out.at(tiles.row + i, tiles.column + j));
+    if (finish.addend_count < 2) continue;
+    QUENCH_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      __builtin_prefetch(residual.at(tiles.row + i, tiles.column + j));
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void accumulate(const IndexedProduct& p, Tiles& tiles, const float* line,
+                           const int64_t (&apart)[kVectors], Floats (&sums)[kRows][kVectors]) {
+  const float* rows[kRows];
+  QUENCH_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    rows[i] = p.a + p.row_offsets[tiles.row + i];
+    // Otherwise g++ adds the two offsets in every step.
+    asm("" : "+r"(rows[i]));
+  }
+  const int64_t* offset = p.depth_offsets;
+  const auto step = [&]() HWY_ATTR {
+    const int64_t k = *offset++;
+    Floats weights[kVectors];
+    QUENCH_UNROLL
+    for (int j = 0; j < kVectors; ++j) weights[j] = hn::LoadU(kFloats, line + apart[j]);
+    line += kPanelColumns;
+    QUENCH_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const Floats x = splat(rows[i][k]);
+      QUENCH_UNROLL
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(x, weights[j], sums[i][j]);
+    }
+  };
+  const int64_t* const end = offset + p.depth;
+  if (p.depth % 2 != 0) step();
+  const std::byte* prefetch = tiles.prefetch;
+  const int64_t prefetch_step = 2 * tiles.prefetch_step;
+  for (; offset != end; prefetch += prefetch_step) {
+    QUENCH_UNROLL
+    for (int j = 0; j < kVectors; j += kPanelColumns / kLanes)
+      __builtin_prefetch(prefetch + apart[j] * sizeof(float), 0, 2);
+    step();
+    step();
+  }
+  tiles.prefetch = prefetch;
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const IndexedProduct& p, Tiles& tiles) {
+  const auto place = [&](int64_t vector) {
+    const int64_t column = p.first_column + tiles.column + vector * kLanes;
+    return column / kPanelColumns * p.panel_stride + column % kPanelColumns;
+  };
+  // From the first vector of weights to the others.
+  int64_t apart[kVectors] = {};
+  for (int j = 1; j < kVectors; ++j) apart[j] = place(j) - place(0);
+  const float* b = p.b + place(0);
+
+  for (; tiles.count > 0; --tiles.count, tiles.row += kRows) {
     Floats sums[kRows][kVectors];
-    const float* rows[kRows];
-    QUENCH_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      rows[i] = p.a + tiles.row_offsets[i];
-      // Otherwise g++ adds the two offsets in every step.
-      asm("" : "+r"(rows[i]));
+    fill(sums, 0);
+    if (p.start.data != nullptr) {
       QUENCH_UNROLL
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] =
-            p.accumulate ? hn::LoadU(kFloats, tiles.c + i * p.c_stride + j * kLanes) : splat(0);
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        sums[i / kVectors][i % kVectors] = hn::LoadU(
+            kFloats, p.start.at(tiles.row + i / kVectors, tiles.column + i % kVectors * kLanes));
       }
     }
-    const int64_t* offset = p.depth_offsets;
-    const float* line = b;
-    const auto step = [&]() HWY_ATTR {
-      const int64_t k = *offset++;
-      Floats weights[kVectors];
-      QUENCH_UNROLL
-      for (int j = 0; j < kVectors; ++j) weights[j] = hn::LoadU(kFloats, line + apart[j]);
-      line += kPanelColumns;
-      QUENCH_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const Floats x = splat(rows[i][k]);
-        QUENCH_UNROLL
-        for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(x, weights[j], sums[i][j]);
-      }
-    };
-    const int64_t* const end = offset + p.depth;
-    for (int64_t left = p.depth % 2; left > 0; --left) step();
-    while (offset != end) {
-      __builtin_prefetch(tiles.prefetch, 0, 2);
-      tiles.prefetch += 2 * tiles.prefetch_step;
-      step();
-      step();
+    if (p.depth >= kLeastDepthToPrefetch) prefetch_finish<kRows, kVectors>(p.finish, tiles);
+    accumulate(p, tiles, b, apart, sums);
+    if (tiles.column + kVectors * kLanes <= p.columns) {
+      finish_tile(sums, p.finish, tiles.row, WholeLanes{tiles.column});
+      continue;
     }
+    float spilled[kRows * kVectors * kLanes];
     QUENCH_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      QUENCH_UNROLL
-      for (int j = 0; j < kVectors; ++j)
-        hn::StoreU(sums[i][j], kFloats, tiles.c + i * p.c_stride + j * kLanes);
-    }
-    tiles.row_offsets += kRows;
-    tiles.c += kRows * p.c_stride;
+    for (int i = 0; i < kRows * kVectors; ++i)
+      hn::StoreU(sums[i / kVectors][i % kVectors], kFloats, spilled + i * kLanes);
+    finish_ragged(p, tiles, spilled, kRows);
   }
 }
 
@@ -109,12 +151,7 @@ constexpr auto kTiles = sizes(std::make_integer_sequence<int, kMostVectors>());
 // Returns how many columns it took.
 int64_t multiply_columns(const IndexedProduct& p, int64_t done) {
   const int64_t left = ceil_div(p.columns - done, kLanes);
-  Tiles tiles = {p.row_offsets,
-                 1,
-                 p.first_column + done,
-                 p.c + done,
-                 reinterpret_cast<const std::byte*>(p.b),
-                 0};
+  Tiles tiles = {0, 1, done, reinterpret_cast<const std::byte*>(p.b), 0};
   if (p.rows <= 2 && left >= kMostVectorsOfOneRow / 2) {
     const bool is_widest = p.rows == 1 && left >= kMostVectorsOfOneRow;
     (is_widest     ? multiply_tiles<1, kMostVectorsOfOneRow>
@@ -129,9 +166,9 @@ int64_t multiply_columns(const IndexedProduct& p, int64_t done) {
   const int64_t least = p.rows / count;
   const int64_t taller = p.rows - least * count;
   if (p.prefetches) {
-    const float* next =
-        p.b +
-        (tiles.column / kPanelColumns + ceil_div(vectors * kLanes, kPanelColumns)) * p.panel_stride;
+    const float* next = p.b + ((p.first_column + done) / kPanelColumns +
+                               ceil_div(vectors * kLanes, kPanelColumns)) *
+                                  p.panel_stride;
     tiles.prefetch = reinterpret_cast<const std::byte*>(left > vectors ? next : p.upcoming);
     tiles.prefetch_step = std::min(ceil_div(kLineBytes, count), kLineBytes / 2);
   }

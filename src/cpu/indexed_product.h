@@ -5,11 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/finish.h"
 #include "cpu/isa.h"
 
 namespace quench::cpu {
 
-// c[i][j] = sum over k of a[row_offsets[i] + depth_offsets[k]] * b[k][j], in order of k.
+// sums[i][j] = start[i][j] + sum over k of a[row_offsets[i] + depth_offsets[k]] * b[k][j], in order
+// of k.
 struct IndexedProduct {
   const float* a = nullptr;
   const int64_t* row_offsets = nullptr;
@@ -19,14 +21,12 @@ struct IndexedProduct {
   // Float panels as in microkernel.h, from the same k on. Strides are in floats.
   const float* b = nullptr;
   int64_t panel_stride = 0;
-  // The columns of b to take: `first_column` is a multiple of the lanes, and is column 0 of c.
-  // Whole vectors are written.
+  // The columns of b to take: `first_column` is a multiple of the lanes, and gives column 0.
   int64_t first_column = 0;
   int64_t columns = 0;
-  float* c = nullptr;
-  int64_t c_stride = 0;
-  // Otherwise c starts at zero.
-  bool accumulate = false;
+  // May be null, for zeros. Whole vectors are read.
+  Finish::Matrix<const float> start = {};
+  Finish finish = {};
   // Whether the weights come from memory. Then each panel is prefetched while the one before it is
   // in use, and `upcoming` during the last.
   bool prefetches = false;

@@ -12,6 +12,7 @@ using SharedStep = std::shared_ptr<const StepDefinition>;
 
 std::vector<Candidate> pointwise_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa);
+std::vector<Candidate> plain_product_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> convolution_candidates(const SharedStep& step, Isa isa,
                                               const std::shared_ptr<WinogradWeights>& derived);
 // Pools and depthwise convolutions.

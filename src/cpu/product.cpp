@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "cpu/byte_weights.h"
+#include "cpu/direct_convolution.h"
 #include "cpu/kernels.h"
 #include "cpu/product_kernel.h"
 
@@ -41,6 +42,37 @@ std::vector<Microkernel> byte_microkernels(const MatMul& op, const Tensor& panel
   return kernels;
 }
 
+// The product as a convolution whose windows are its rows; `otherwise` takes those that are
+// transposed, or more than `most_rows`.
+Candidate direct_or(const Candidate& otherwise, std::string name, const SharedStep& step,
+                    const DirectSetup& setup, int64_t most_rows) {
+  return {std::move(name),
+          [=](const Bindings& bindings, int threads) -> std::unique_ptr<BoundKernel> {
+            const std::optional<Geometry> rows =
+                Geometry::of_rows(step->program.anchor->operands[0], bindings);
+            if (!rows || rows->is_planar() || rows->outputs() > most_rows)
+              return otherwise.bind(bindings, threads);
+            return std::make_unique<DirectConvolution>(*step, *rows, setup, bindings, threads);
+          }};
+}
+
+// The convolutions' kernel is the default where sums are short, as it finishes them in registers,
+// and for a row or two, for which it has wide tiles. Elsewhere it is a few percent slower.
+void offer_direct(const SharedStep& step, const DirectSetup& setup, Isa isa,
+                  std::vector<Candidate>& candidates) {
+  constexpr int64_t kFewRows = 2;
+  const Dim& rows = step->program.space.rows;
+  const Dim& depth = step->program.anchor->operands[0].access.shape.back();
+  const bool is_default =
+      provably_at_most(depth, setup.block_depth) || provably_at_most(rows, kFewRows);
+  const Candidate panels = candidates[0];
+  candidates.insert(
+      is_default ? candidates.begin() : candidates.end(),
+      direct_or(panels, fmt::format("direct_{}", name_of(isa)), step, setup, INT64_MAX));
+  if (is_default || rows.is_constant()) return;
+  candidates[0] = direct_or(panels, panels.name + " or direct", step, setup, kFewRows);
+}
+
 }  // namespace
 
 std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa) {
@@ -50,8 +82,9 @@ std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa) {
   ProductSetup setup = {.is_packed = weights && !weights->layout.empty()};
   const bool is_bytes =
       a.dtype == DType::kU8 && anchor.operands[1].dtype == DType::kI8 && setup.is_packed;
+  if (a.dtype != DType::kF32 && !is_bytes) return plain_product_candidates(step, isa);
   std::optional<std::vector<Operation>> epilogue = select_operations(step->program, isa);
-  if (!epilogue || (a.dtype != DType::kF32 && !is_bytes)) return {};
+  if (!epilogue) return {};
   setup.epilogue = std::make_shared<const std::vector<Operation>>(std::move(*epilogue));
   const std::vector<Microkernel> kernels =
       is_bytes ? byte_microkernels(std::get<MatMul>(anchor.op), weights->stored, isa, setup)
@@ -77,6 +110,10 @@ std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa) {
   };
   for (const Blocking& blocking : kBlockings) offer(kernels[0], blocking);
   for (const Microkernel& kernel : kernels) offer(kernel, kBlockings[0]);
+  if (!is_bytes && setup.is_packed)
+    offer_direct(step,
+                 {.kernel = indexed_kernel(isa), .is_packed = true, .epilogue = setup.epilogue},
+                 isa, candidates);
   return candidates;
 }
 

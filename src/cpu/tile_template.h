@@ -8,7 +8,7 @@
 #include "cpu/microkernel.h"
 
 // A tile's sums stay in registers only if every loop over it is unrolled before they are allocated.
-#define QUENCH_UNROLL _Pragma("GCC unroll 16")
+#define QUENCH_UNROLL _Pragma("GCC unroll 32")
 
 namespace quench::cpu {
 

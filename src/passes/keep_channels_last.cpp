@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/compose.h"
+#include "ir/match.h"
 #include "ir/rebuild.h"
 #include "ir/windows.h"
 #include "passes/arrangement.h"
@@ -91,20 +92,39 @@ class Sinker {
     if (is_source(node.op)) return {};
     const bool moves_all = !is_any<Gather, Resample>(node.op);
     const Operands moved = moves_all ? operands : operands.first(1);
-    const std::optional<Arrangement> lead = leader(moved, feeds_[node.output]);
-    if (!lead) return {};
+    const bool feeds = feeds_[node.output];
+    const std::optional<Arrangement> lead = leader(moved, feeds);
+    if (!lead)
+      return is_elementwise(node.op) ? beneath_broadcasts(node.op, operands, feeds) : Value();
     // A transpose that restores the stored order ends the chain.
     if (node.as<Transpose>() != nullptr) return shortened(b.add(node.op, operands));
     if (is_elementwise(node.op)) return elementwise(node.op, operands, *lead);
     const Extents axes = lead->stored_axes();
     const std::optional<Op> op = with_axes(node.op, axes, operands);
-    if (!op || !lead->moves_elements()) return {};
-    std::vector<Value> stored(operands.begin(), operands.end());
-    for (size_t i = 0; i < moved.size(); ++i) stored[i] = shortened(transpose(stored[i], axes));
-    return transpose(mark(b.add(*op, stored)), inverse_of(axes));
+    return op && lead->moves_elements() ? in_order(*op, operands, moved.size(), axes) : Value();
   }
 
  private:
+  // With the axes of the first `count` operands in that order.
+  Value in_order(const Op& op, Operands operands, size_t count, const Extents& axes) {
+    std::vector<Value> stored(operands.begin(), operands.end());
+    for (size_t i = 0; i < count; ++i) stored[i] = shortened(transpose(stored[i], axes));
+    return transpose(mark(stored[0].builder().add(op, stored)), inverse_of(axes));
+  }
+
+  // Sizes that are equal in every run, but not provably, put a Broadcast over each operand.
+  Value beneath_broadcasts(const Op& op, Operands operands, bool feeds_a_window) {
+    std::vector<Value> whole;
+    for (const Value x : operands) {
+      const Shape& shape = beneath_broadcast(x).shape();
+      if (std::ranges::count(shape, Dim(1)) == std::ranges::count(x.shape(), Dim(1)))
+        whole.push_back(beneath_broadcast(x));
+    }
+    const std::optional<Arrangement> lead = leader(whole, feeds_a_window);
+    if (!lead || !lead->moves_elements()) return {};
+    return in_order(op, operands, operands.size(), lead->stored_axes());
+  }
+
   Value mark(Value value) {
     marked_.insert(value.id());
     return value;

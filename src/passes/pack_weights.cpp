@@ -12,7 +12,8 @@ namespace {
 
 bool takes_panels(const Op& op, std::span<const Value> operands) {
   const auto* conv = std::get_if<Conv>(&op);
-  if (conv == nullptr) return is_any<MatMul>(op);
+  // Only bytes that meet unsigned ones have microkernels.
+  if (conv == nullptr) return is_any<MatMul>(op) && operands[0].dtype() != DType::kI8;
   return !is_depthwise(*conv, operands[0].shape(), operands[1].shape());
 }
 

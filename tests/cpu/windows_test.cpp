@@ -26,7 +26,8 @@ class Draw {
       result.dilations.push_back(among({1, 1, 1, 2, spatial == 3 ? 1 : 7}));
     }
     const int64_t is_padded = among({0, 1, 1});
-    for (int64_t i = 0; i < 2 * spatial; ++i) result.pads.emplace_back(among({0, 1, 4}) * is_padded);
+    for (int64_t i = 0; i < 2 * spatial; ++i)
+      result.pads.emplace_back(among({0, 1, 4}) * is_padded);
     return result;
   }
 
@@ -35,7 +36,8 @@ class Draw {
     Shape shape = {among({0, 1, 1, 1, 1, 1, 2, 3})};
     const size_t spatial = sliding.kernel.size();
     for (size_t i = 0; i < spatial; ++i) {
-      const int64_t extra = spatial == 1 ? among({0, 5, 300}) : among({0, 1, spatial == 2 ? 12 : 3});
+      const int64_t extra =
+          spatial == 1 ? among({0, 5, 300}) : among({0, 1, spatial == 2 ? 12 : 3});
       shape.push_back((sliding.kernel[i] - 1) * sliding.dilations[i] + 1 + extra);
     }
     const int64_t form = among({0, 0, 1, 2});
@@ -58,11 +60,18 @@ void for_each_draw(unsigned count, const Test& test) {
   }
 }
 
-// Bias, residual and activation.
-Value with_epilogue(Value sums) {
+// Bias, residual and bounds, which kernels apply themselves; or more, which they leave to the
+// interpreter.
+Value with_epilogue(Draw& draw, Value sums) {
   Builder& b = sums.builder();
-  const Value biased = sums + weights(b, {sums.dim(-1).constant()});
-  return map(kMax, biased + input(b, sums.shape()), filled(sums, -1));
+  if (draw.among({0, 1, 1}) == 1) sums = sums + weights(b, {sums.dim(-1).constant()});
+  if (draw.among({0, 1}) == 1) sums = input(b, sums.shape()) + sums;
+  if (draw.among({0, 1}) == 1) sums = map(kMax, sums, filled(sums, -1));
+  if (draw.among({0, 1}) == 1) sums = map(kMin, sums, filled(sums, 2));
+  const int64_t ending = draw.among({0, 0, 0, 1, 2});
+  if (ending == 2)
+    return concat({{sums, map(kNegate, input(b, sums.shape()))}}, draw.among({1, sums.rank() - 1}));
+  return ending == 1 ? sums * 0.5 : sums;
 }
 
 Value convolved(Draw& draw, Value x, const Conv& op, int64_t columns) {
@@ -70,14 +79,15 @@ Value convolved(Draw& draw, Value x, const Conv& op, int64_t columns) {
   const int64_t depth = (product(op.sliding.kernel) * x.dim(-1)).constant() / op.groups;
   const Value w = draw.among({0, 0, 1}) == 0 ? weights(b, {depth, columns})
                                              : swap_last_axes(input(b, {columns, depth}));
-  return with_epilogue(b.add(op, {x, w}));
+  return with_epilogue(draw, b.add(op, {x, w}));
 }
 
 TEST(Convolution, TakesAnyWindowLayoutAndNumberOfChannels) {
   for_each_draw(60, [](Builder& b, Draw& draw) {
     const Conv op = {draw.sliding()};
     const Value x = draw.image(b, op.sliding, draw.among({0, 1, 3, 3, 9, 33}));
-    expect_reference_results(graph_of({convolved(draw, x, op, draw.among({1, 6, 16, 24, 41, 150}))}));
+    expect_reference_results(
+        graph_of({convolved(draw, x, op, draw.among({1, 6, 16, 24, 41, 150}))}));
   });
 }
 
@@ -106,18 +116,58 @@ TEST(Convolution, ByWinogradsAlgorithmTakesTilesThatOverhang) {
     const int64_t width = channels > 100 ? 4 : draw.among({3, 9, 14, 81});
     const Value x = input(b, {draw.among({1, 1, 2}), draw.among({3, 7, 10}), width, channels});
     const Value w = weights(b, {9 * channels, draw.among({8, 20, 70, 136})});
-    const Graph graph = graph_of({with_epilogue(b.add(op, {x, w}))});
+    const Graph graph = graph_of({with_epilogue(draw, b.add(op, {x, w}))});
     const Plan plan = plan_of(graph);
-    EXPECT_THAT(plan.steps[0].candidates.back().name, testing::StartsWith("winograd"));
+    const auto last_name = [](const Step& step) { return step.candidates.back().name; };
+    EXPECT_THAT(plan.steps,
+                testing::Contains(testing::ResultOf(last_name, testing::StartsWith("winograd"))));
     expect_reference_results(graph, random_inputs(graph), 5e-5);
   });
+}
+
+TEST(Convolution, IsDepthwiseWithTheCommonWindowsAlongLinesOfAnyLength) {
+  for_each_draw(30, [](Builder& b, Draw& draw) {
+    const int64_t side = draw.among({3, 3, 5, 7});
+    Conv op = {plain_sliding({side, side}), draw.among({8, 16, 27, 40})};
+    op.sliding.strides[1] = draw.among({1, 1, 2});
+    op.sliding.pads.assign(4, side / 2);
+    const Value x = input(b, {1, 3, draw.among({6, 7, 8, 9, 10, 23}), op.groups});
+    expect_reference_results(graph_of({convolved(draw, x, op, op.groups)}));
+  });
+}
+
+TEST(Product, OfShortOrFewRowsKeepsNanThroughItsBounds) {
+  for_each_draw(40, [](Builder& b, Draw& draw) {
+    const int64_t depth = draw.among({1, 8, 27, 300});
+    const Value wide = input(b, {draw.among({1, 1, 3}), draw.among({1, 2, 50}), 2 * depth});
+    const Value x = slice(wide, {2, 0, depth, draw.among({1, 2})});
+    const Value sums = matmul(x, weights(b, {depth, draw.among({1, 8, 24, 70, 200})}));
+    const Graph graph = graph_of({with_epilogue(draw, sums)});
+    std::vector<Tensor> inputs = random_inputs(graph);
+    if (draw.among({0, 0, 1}) == 1) inputs[0].mutable_elements<float>()[0] = NAN;
+    expect_reference_results(graph, inputs);
+  });
+}
+
+TEST(Product, OfDoublesAndIntegersHasAKernel) {
+  using enum DType;
+  for (const DType dtype : {kF64, kI8, kU16, kI32, kI64}) {
+    Builder b;
+    const Value a = input(b, {2, 70, 65}, dtype);
+    const Value shared = b.constant(random_tensor({65, 3}, 1, dtype, -100, 100));
+    const Value batched = matmul(a, swap_last_axes(input(b, {2, 67, 65}, dtype)));
+    expect_reference_results(graph_of({matmul(a, shared), batched + batched}),
+                             {random_tensor({2, 70, 65}, 2, dtype, -1e5, 1e5),
+                              random_tensor({2, 67, 65}, 3, dtype, -1e5, 1e5)},
+                             1e-12);
+  }
 }
 
 TEST(Pool, SkipsThePaddingAndKeepsNan) {
   for_each_draw(50, [](Builder& b, Draw& draw) {
     const Pool op = {draw.among({0, 1}) == 0 ? kAdd : kMax, draw.sliding()};
     const Value x = draw.image(b, op.sliding, draw.among({0, 1, 5, 8, 20, 77, 270}));
-    const Graph graph = graph_of({b.add(op, {x}) * 0.5});
+    const Graph graph = graph_of({with_epilogue(draw, b.add(op, {x}))});
     std::vector<Tensor> inputs = random_inputs(graph);
     if (inputs[0].size() > 0) inputs[0].mutable_elements<float>()[inputs[0].size() / 2] = NAN;
     expect_reference_results(graph, inputs);
@@ -127,7 +177,8 @@ TEST(Pool, SkipsThePaddingAndKeepsNan) {
 TEST(Pool, SumsAWholeAxisAccuratelyEvenIfItIsLongOrEmpty) {
   for (const int64_t size : {0, 1, 256, 257, 100000}) {
     Builder b;
-    const Graph graph = graph_of({applied(Pool{kAdd, plain_sliding({size})}, input(b, {1, size, 9}))});
+    const Graph graph =
+        graph_of({applied(Pool{kAdd, plain_sliding({size})}, input(b, {1, size, 9}))});
     expect_reference_results(graph, {random_tensor({1, size, 9}, 1, DType::kF32, 0.1, 0.1)});
   }
 }
@@ -142,7 +193,7 @@ TEST(Resample, TakesAnyAxisAndIndicesOutOfRange) {
     const auto size = static_cast<double>(x.dim(axis).constant());
     const Value indices = b.constant(random_tensor(shape, 1, DType::kI64, -2, size + 2));
     const Value y = b.add(Resample{axis}, {x, indices, input(b, to_shape(shape))});
-    expect_reference_results(graph_of({with_epilogue(y)}));
+    expect_reference_results(graph_of({with_epilogue(draw, y)}));
   });
 }
 
