@@ -25,7 +25,7 @@ Value constant(Builder& b, const OnnxNode& node) {
     const std::vector<double> values = node.reals("value_floats");
     return b.constant(tensor_of(DType::kF32, {std::ssize(values)}, values));
   }
-  return b.constant(node.tensor("value"));
+  return b.constant(node.tensor(node.has("sparse_value") ? "sparse_value" : "value"));
 }
 
 Value constant_of_shape(Builder& b, const OnnxNode& node) {

@@ -55,9 +55,9 @@ REFUSALS = read_refusals()
 
 
 def refusal_of(test: NodeTest) -> Refusal | None:
-    """A pattern does not cover the expanded tests, which spell an operator in smaller ones."""
-    matches = (entry for entry in REFUSALS if fnmatchcase(test.name, entry.pattern))
-    return None if "_expanded" in test.name else next(matches, None)
+    """Wildcards do not cover the expanded tests, which spell an operator in smaller ones."""
+    matches = str.__eq__ if "_expanded" in test.name else fnmatchcase
+    return next((entry for entry in REFUSALS if matches(test.name, entry.pattern)), None)
 
 
 def named_arrays(infos: list[onnx.ValueInfoProto], values: list[object]) -> dict[str, np.ndarray]:

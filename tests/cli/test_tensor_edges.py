@@ -250,3 +250,9 @@ def test_the_log_of_a_sum_of_exponentials_is_accurate_at_any_scale(quench: Quenc
     x = np.float32([[0, -20], [-40, -41], [-0.1, -0.2], [30, 3], [0, 0], [np.inf, 0]])
     expected = np.float32(np.logaddexp.reduce(x.astype(np.float64), 1, keepdims=True))
     assert_close(quench.run(quench.save(model), {"x": x}), {"y": expected}, rtol=1e-5, atol=0)
+
+
+def test_a_sparse_constant_is_zero_elsewhere(quench: Quench) -> None:
+    parts = [onnx.numpy_helper.from_array(array) for array in (ROW[:2], ints(1, 4))]
+    call = Call("Constant", [], {"sparse_value": onnx.helper.make_sparse_tensor(*parts, [2, 3])})
+    assert_close(call.run(quench), {"y0": np.float32([[0, 1, 0], [0, 2, 0]])}, rtol=0, atol=0)
