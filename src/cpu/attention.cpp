@@ -125,7 +125,12 @@ class AttentionKernel : public BoundKernel {
   // Does what the softmax cannot, and tells it the scale and the mask that remain.
   void prepare(SoftmaxBlock& block, const Launch& launch, const Block& part,
                std::byte* spare) const {
-    block.scale = static_cast<float>(op_.scale);
+    block.scale = static_cast<float>(op_.softcap != 0 ? op_.scale / op_.softcap : op_.scale);
+    if (op_.softcap != 0) {
+      apply_scale(block);
+      tanh_({block.scores, {block.scores}, part.rows, part.columns});
+      block.scale = static_cast<float>(op_.softcap);
+    }
     if (bias_) {
       apply_scale(block);
       const Rows bias = bias_->fetch(launch.inputs, part, spare);

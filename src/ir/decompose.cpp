@@ -126,6 +126,7 @@ Value definition(const Attention& op, Operands operands) {
                    {x.dim(0), x.dim(1), x.dim(2), shared.dim(3)});
   };
   Value scores = product(operands[0], swap_last_axes(operands[1])) * op.scale;
+  if (op.softcap != 0) scores = map(kTanh, scores / op.softcap) * op.softcap;
   for (const Value& mask : operands.subspan(3)) {
     const bool replaces = op.mask_replaces && &mask == &operands.back();
     scores = replaces ? select(map(kEqual, mask, filled(mask, 0)), scores, mask) : scores + mask;

@@ -55,15 +55,10 @@ Value AttentionLayer::distances(Value first) const {
 
 Value AttentionLayer::result() const {
   const AttentionLayer plain = in_plain_form(*this);
-  if (softcap != 0) {
-    const Dim heads = plain.k.dim(1);
-    const Shape tall = {q.dim(0), heads, floor_div(q.dim(1), heads) * q.dim(2), k.dim(2)};
-    return reshape(matmul(reshape(scores(Stage::kWeights), tall), plain.v),
-                   {q.dim(0), q.dim(1), q.dim(2), v.dim(3)});
-  }
   std::vector<Value> operands = {plain.q, plain.k, plain.v};
   operands.insert(operands.end(), plain.masks.begin(), plain.masks.end());
-  const Attention op = {.scale = plain.scale.value_or(1), .nan_to_zero = nan_to_zero};
+  const Attention op = {
+      .scale = plain.scale.value_or(1), .nan_to_zero = nan_to_zero, .softcap = softcap};
   return transpose(q.builder().add(op, operands), {0, 2, 1, 3});
 }
 

@@ -54,7 +54,7 @@ Value roi_align(Builder& b, const OnnxNode& node) {
       {positive_attribute(node, "output_height", 1), positive_attribute(node, "output_width", 1),
        samples, is_centred ? 1 : 0, static_cast<int64_t>(choice_of(node, "mode", {"avg", "max"}))}};
   const Value y = b.add(op, {to_channels_last(x), boxes * node.real("spatial_scale", 1), images});
-  return cast(to_channels_first(y), node.input(0).dtype());
+  return cast(channels_first(y), node.input(0).dtype());
 }
 
 Value max_roi_pool(Builder& b, const OnnxNode& node) {
@@ -71,7 +71,7 @@ Value max_roi_pool(Builder& b, const OnnxNode& node) {
       b.add(Host{"roi_max", to_shape(shape)},
             {to_channels_last(x), columns(regions, 1, 4) * node.real("spatial_scale", 1),
              cast(entry(regions, 1, 0), DType::kI64)});
-  return cast(to_channels_first(y), node.input(0).dtype());
+  return cast(channels_first(y), node.input(0).dtype());
 }
 
 }  // namespace

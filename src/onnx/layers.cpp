@@ -90,10 +90,8 @@ Value stacked(std::span<const Value> pieces, int64_t axis) {
 
 Value to_channels_last(Value x) {
   need_rank(x, std::max(x.rank(), 2));
-  return move_axis(x, 1, x.rank() - 1);
+  return channels_last(x);
 }
-
-Value to_channels_first(Value x) { return move_axis(x, x.rank() - 1, 1); }
 
 // The graph's own MatMul gives u8 by i8 another meaning than ONNX's would have.
 Value product_of(Value a, Value b) {

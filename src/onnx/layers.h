@@ -1,6 +1,7 @@
 // The families that layer_operators() consists of, and what their translations share.
 #pragma once
 
+#include "ir/windows.h"
 #include "onnx/arguments.h"
 
 namespace quench::onnx {
@@ -53,9 +54,8 @@ Value columns(Value x, const Dim& start, const Dim& size);
 Value entry(Value x, int64_t axis, const Dim& index);
 // Along a new axis.
 Value stacked(std::span<const Value> pieces, int64_t axis);
-// Between [N, C, spatial..] and [N, spatial.., C].
+// As channels_last(), for a value that may have too few axes.
 Value to_channels_last(Value x);
-Value to_channels_first(Value x);
 
 // ---- Arithmetic ----
 

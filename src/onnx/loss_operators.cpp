@@ -50,7 +50,7 @@ Results softmax_cross_entropy_loss(Builder& b, const OnnxNode& node) {
   const Value ties = row_reduce(kAdd, cast(is_largest, x.dtype())) + -1;
   const Value scores = shifted - map(kLog1p, others + ties);
   const DType dtype = node.input(0).dtype();
-  return std::vector{cast(loss_of(b, node, scores), dtype), cast(to_channels_first(scores), dtype)};
+  return std::vector{cast(loss_of(b, node, scores), dtype), cast(channels_first(scores), dtype)};
 }
 
 }  // namespace

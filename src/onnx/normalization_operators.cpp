@@ -37,7 +37,7 @@ Value normalize_groups(Value x, const Dim& groups, Value gain, Value bias, doubl
   const Value mean = reshape(entry(moments, 0, 0), shape);
   const Value variance = reshape(entry(moments, 0, 1), shape);
   const Value factor = gain / map(kSqrt, variance + epsilon);
-  return to_channels_first((pixels - mean) * factor + bias);
+  return channels_first((pixels - mean) * factor + bias);
 }
 
 // An input with an element for each of `count` parts, repeated for the channels of each.
@@ -138,7 +138,7 @@ Value local_response_normalization(Builder& b, const OnnxNode& node) {
   const Value root = map(kSqrt, base);
   const Value power =
       beta == 0.75 ? root * map(kSqrt, root) : map(kPower, base, filled(base, beta));
-  return cast(to_channels_first(x / power), node.input(0).dtype());
+  return cast(channels_first(x / power), node.input(0).dtype());
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ Value grid_sample(Builder& /*b*/, const OnnxNode& node) {
              outside[choice_of(node, "padding_mode", {"zeros", "border", "reflection"})],
              aligns_corners ? Coordinates::kBetweenCentres : Coordinates::kBetweenEdges);
   shape.back() = x.dim(1);
-  return cast(to_channels_first(reshape(y, shape)), given);
+  return cast(channels_first(reshape(y, shape)), given);
 }
 
 Value affine_grid(Builder& b, const OnnxNode& node) {
@@ -174,7 +174,7 @@ Value deform_conv(Builder& b, const OnnxNode& node) {
   shape.push_back(weights.dim(0));
   Value y = reshape(move_axis(sums, 0, 1), shape);
   if (node.has_input(3)) y = y + shaped_as(float_input(node, 3), {weights.dim(0)}, "the bias");
-  return cast(to_channels_first(y), node.input(0).dtype());
+  return cast(channels_first(y), node.input(0).dtype());
 }
 
 // One axis at a time: [.., element, later elements and earlier pixels, patch, later patches].

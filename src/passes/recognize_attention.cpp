@@ -1,37 +1,15 @@
-#include <algorithm>
-#include <cmath>
-#include <limits>
 #include <ranges>
 
+#include "base/dtype.h"
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "passes/recognize.h"
+#include "passes/recognize_scores.h"
 
 namespace quench {
 namespace {
 
 using enum ScalarOp;
-
-// No spelling has more ops than this between the scores' product and their softmax.
-constexpr int kMostSteps = 10;
-
-struct Scaled {
-  Value value;
-  double factor = 1;
-};
-
-// x and c, if `value` is x * c or x / (1 / c).
-std::optional<Scaled> as_scaled(Value value) {
-  std::optional<Scaled> scaled;
-  for (const auto& [x, factor] : either_order(value, kMultiply)) {
-    if (const auto number = uniform_value(factor)) scaled = {x, *number};
-  }
-  if (value.is(kDivide)) {
-    if (const auto number = uniform_value(value.operand(1)))
-      scaled = {value.operand(0), 1 / *number};
-  }
-  return scaled && std::isnormal(static_cast<float>(scaled->factor)) ? scaled : std::nullopt;
-}
 
 // The same views of the unscaled value.
 Scaled without_scale(Value value) {
@@ -41,69 +19,12 @@ Scaled without_scale(Value value) {
   return {value.builder().add(value.node().op, {inner.value}), inner.factor};
 }
 
-// A Reshape that only regroups the axes ahead of the last two.
-bool regroups_heads(Value value) {
-  if (value.as<Reshape>() == nullptr) return false;
-  const Value x = value.operand(0);
-  return value.rank() >= 2 && x.rank() >= 2 && x.dim(-1) == value.dim(-1) &&
-         x.dim(-2) == value.dim(-2);
-}
-
-// The scores are scale * product, perhaps capped, plus the masks; or `replacement` where that is
-// not 0.
-struct Scores {
-  Value product;
-  double scale = 1;
-  double softcap = 0;
-  // Both have the shape that the scores had at that point.
-  std::vector<Value> masks = {};
-  Value replacement = {};
-  // [B, H, M, N], if the scores have that form at some point.
-  Shape by_head = {};
-};
-
-// Takes in a Select between the scores and a number, and gives the scores.
-Value take_select(Value value, Scores& found) {
-  const bool fills_where_true = uniform_value(value.operand(1)).has_value();
-  const std::optional<double> fill = uniform_value(value.operand(fills_where_true ? 1 : 2));
-  if (!fill || static_cast<float>(*fill * found.scale) == 0) return {};
-  const Value kept = filled(value, 0);
-  Value masked = filled(value, *fill * found.scale);
-  // What is added later is also added to the number, and that sum must not read as "kept".
-  for (const Value mask : found.masks) masked = masked + reshape(mask, value.shape());
-  masked =
-      select(map(kEqual, masked, kept), filled(value, std::numeric_limits<float>::min()), masked);
-  masked =
-      select(value.operand(0), fills_where_true ? masked : kept, fills_where_true ? kept : masked);
-  if (found.replacement) {
-    const Value later = reshape(found.replacement, value.shape());
-    masked = select(map(kEqual, later, kept), masked, later);
-  }
-  found.replacement = masked;
-  return value.operand(fills_where_true ? 2 : 1);
-}
-
-// From the softmax's operand back to the product.
-std::optional<Scores> trace_scores(Value value, Scores found, int steps) {
-  if (found.by_head.empty() && value.rank() == 4) found.by_head = value.shape();
-  if (value.as<MatMul>() != nullptr) {
-    found.product = value;
-    return found;
-  }
-  if (steps == 0) return std::nullopt;
-  if (regroups_heads(value)) return trace_scores(value.operand(0), found, steps - 1);
-  if (const std::optional<Scaled> scaled = as_scaled(value)) {
-    found.scale *= scaled->factor;
-    return trace_scores(scaled->value, found, steps - 1);
-  }
-  if (found.softcap != 0) return std::nullopt;
-  for (const auto& [scores, mask] : either_order(value, kAdd)) {
-    Scores masked = found;
-    masked.masks.push_back(mask * found.scale);
-    if (auto traced = trace_scores(scores, masked, steps - 1)) return traced;
-  }
-  const Value selected = value.is(kSelect) ? take_select(value, found) : Value();
-  return selected ? trace_scores(selected, found, steps - 1) : std::nullopt;
+// x, if `value` is x rounded to a half type. Like all else in such a model, it stays in f32.
+Value without_rounding(Value value) {
+  const bool is_rounded = value.as<Cast>() != nullptr && is_half(value.operand(0).dtype()) &&
+                          value.operand(0).as<Cast>() != nullptr &&
+                          value.operand(0).operand(0).dtype() == value.dtype();
+  return is_rounded ? value.operand(0).operand(0) : value;
 }
 
 // x, if `value` is select(is_nan(x), 0, x).
@@ -143,6 +64,7 @@ std::vector<Value> operands_of(const Scores& scores, Value q, Value k, Value v) 
     return reshape(x, {heads[0], heads[1], x.dim(-2), x.dim(-1)});
   };
   std::vector<Value> operands = {by_head(q), swap_last_axes(by_head(k)), by_head(v)};
+  if (scores.row_scale) operands[0] = operands[0] * by_head(scores.row_scale);
   const Value keys = without_repeated_heads(operands[1]);
   const Value values = without_repeated_heads(operands[2]);
   if (keys.dim(1) == values.dim(1)) operands = {operands[0], keys, values};
@@ -158,25 +80,23 @@ std::vector<Value> operands_of(const Scores& scores, Value q, Value k, Value v) 
   return operands;
 }
 
-}  // namespace
-
-Rewrite recognize_attention(const Match& m) {
-  if (m.root.as<MatMul>() == nullptr || m.root.dtype() != DType::kF32) return {};
-  Value weights = m.root.operand(0);
-  if (regroups_heads(weights)) weights = weights.operand(0);
+// For the product of `shares` and `v`.
+Rewrite attention_for(const Match& m, Value shares, Value v) {
+  const Value rounded = regroups_heads(shares) ? shares.operand(0) : shares;
+  const Value weights = without_rounding(rounded);
   const Value unguarded = under_nan_guard(weights);
   const Value softmax = unguarded ? unguarded : weights;
   if (softmax.as<Softmax>() == nullptr) {
     if (beneath_views(softmax).as<Softmax>() == nullptr) return {};
     return declined("the softmax does not run over the keys");
   }
-  const std::optional<Scores> scores = trace_scores(softmax.operand(0), {}, kMostSteps);
+  const std::optional<Scores> scores = trace_scores(softmax.operand(0));
   if (!scores) return declined("the scores are not a scaled and masked product");
-  if (!m.has_one_user(weights)) return declined("the weights are also used elsewhere");
+  if (!m.has_one_user(weights) || !m.has_one_user(rounded))
+    return declined("the weights are also used elsewhere");
 
   const Scaled q = without_scale(scores->product.operand(0));
   const Scaled k = without_scale(scores->product.operand(1));
-  const Value v = m.root.operand(1);
   const auto is_shared_weight = [](Value x) {
     return x.rank() == 2 && plain_constant(x) != nullptr;
   };
@@ -190,8 +110,26 @@ Rewrite recognize_attention(const Match& m) {
   const std::vector<Value> operands = operands_of(*scores, q.value, k.value, v);
   const Attention attention = {.scale = scores->scale * q.factor * k.factor,
                                .mask_replaces = static_cast<bool>(scores->replacement),
-                               .nan_to_zero = static_cast<bool>(unguarded)};
-  return reshape(transpose(v.builder().add(attention, operands), {0, 2, 1, 3}), m.root.shape());
+                               .nan_to_zero = static_cast<bool>(unguarded),
+                               .softcap = scores->softcap};
+  Shape shape = shares.shape();
+  shape.back() = v.dim(-1);
+  return reshape(transpose(v.builder().add(attention, operands), {0, 2, 1, 3}), shape);
+}
+
+}  // namespace
+
+Rewrite recognize_attention(const Match& m) {
+  if (m.root.as<MatMul>() == nullptr || m.root.dtype() != DType::kF32) return {};
+  const Value left = m.root.operand(0);
+  const Value right = m.root.operand(1);
+  if (right.as<Transpose>() == nullptr || right.operand(0).as<Softmax>() == nullptr ||
+      right.rank() != left.rank()) {
+    return attention_for(m, left, right);
+  }
+  // Convolutional models write v' w' for (w v)'.
+  const Rewrite swapped = attention_for(m, swap_last_axes(right), swap_last_axes(left));
+  return swapped.value ? swap_last_axes(swapped.value) : swapped;
 }
 
 }  // namespace quench

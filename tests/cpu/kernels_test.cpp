@@ -146,7 +146,7 @@ TEST(AttentionKernel, FollowsMasksThatHideSomeKeysWholeBlocksOrAll) {
   }
 }
 
-TEST(AttentionKernel, TakesSharedHeadsAndTwoMasks) {
+TEST(AttentionKernel, TakesSharedHeadsTwoMasksAndACap) {
   for (const int64_t queries : {1, 2, 31}) {
     for (const bool replaces : {false, true}) {
       Builder b;
@@ -156,7 +156,9 @@ TEST(AttentionKernel, TakesSharedHeadsAndTwoMasks) {
       const Value v = input(b, {2, 2, 40, 5});
       const Value bias = broadcast_to(input(b, {6, queries, 40}), scores);
       const Value mask = broadcast_to(clamp(input(b, {2, 1, 1, 40}), -9, 0), scores);
-      expect_reference_results(graph_of({b.add(Attention{0.3, replaces}, {q, k, v, bias, mask})}));
+      const Attention op = {
+          .scale = 0.3, .mask_replaces = replaces, .softcap = queries == 2 ? 0 : 0.5};
+      expect_reference_results(graph_of({b.add(op, {q, k, v, bias, mask})}));
     }
   }
 }

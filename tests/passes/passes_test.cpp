@@ -82,7 +82,7 @@ TEST(RecognizeLayerNorm, LeavesOtherMeansAndDeviationsAlone) {
 }
 
 TEST(RecognizeGelu, TakesAnyOrderOfFactorsButNoOtherCurve) {
-  for (int form = 0; form < 10; ++form) {
+  for (int form = 0; form < 15; ++form) {
     SCOPED_TRACE(form);
     Builder b;
     const Value x = input(b, {tokens(), 6});
@@ -110,21 +110,27 @@ struct Heads {
 };
 
 TEST(RecognizeAttention, TakesScalesAndMasksInAnyOrder) {
-  for (int form = 0; form < 10; ++form) {
+  for (int form = 0; form < 15; ++form) {
     SCOPED_TRACE(form);
     Heads h;
     const Value fill = filled(h.scores, -3);
-    const Value forms[] = {h.scores,
-                           h.scores / 2 + h.mask,
-                           (h.mask + h.scores) * 0.3,
-                           matmul(h.q * 0.7, h.k * 0.7) + h.mask + h.mask * h.mask,
-                           select(h.hidden, fill, h.scores * 0.5),
-                           select(h.hidden, h.scores, fill) * -0.5,
-                           matmul(h.q, h.k / 3),
-                           select(h.hidden, fill, h.scores * 0.5 + h.mask * h.mask),
-                           select(h.hidden, fill, h.scores) + filled(h.scores, 3) + h.mask,
-                           select(map(kLess, h.mask, filled(h.mask, -0.5)), fill * 2,
-                                  select(h.hidden, fill, h.scores) / 2)};
+    const Value forms[] = {
+        h.scores,
+        h.scores / 2 + h.mask,
+        (h.mask + h.scores) * 0.3,
+        matmul(h.q * 0.7, h.k * 0.7) + h.mask + h.mask * h.mask,
+        select(h.hidden, fill, h.scores * 0.5),
+        select(h.hidden, h.scores, fill) * -0.5,
+        matmul(h.q, h.k / 3),
+        h.scores * input(h.b, {3, 1, 1}) + h.mask,
+        h.scores / map(kExp, input(h.b, {tokens(), 1})),
+        h.scores - row_reduce(kMax, h.scores),
+        map(kMax, h.scores + h.mask, filled(h.scores, std::numeric_limits<float>::lowest())),
+        map(kTanh, h.scores * 0.4) * 3 + h.mask,
+        select(h.hidden, fill, h.scores * 0.5 + h.mask * h.mask),
+        select(h.hidden, fill, h.scores) + filled(h.scores, 3) + h.mask,
+        select(map(kLess, h.mask, filled(h.mask, -0.5)), fill * 2,
+               select(h.hidden, fill, h.scores) / 2)};
     Value shares = applied(Softmax{}, forms[form]);
     if (form % 2 == 1) shares = select(map(kIsNan, shares), filled(shares, 0), shares);
     EXPECT_THAT(verdicts(recognize_attention, {matmul(shares, h.v)}), applies());
@@ -155,17 +161,23 @@ TEST(RecognizeAttention, TakesKeysAndValuesThatHeadsShare) {
   }
 }
 
+TEST(RecognizeAttention, TakesTheTransposedProduct) {
+  Heads h;
+  const Value shares = swap_last_axes(applied(Softmax{}, h.scores));
+  EXPECT_THAT(verdicts(recognize_attention, {matmul(swap_last_axes(h.v), shares)}), applies());
+}
+
 TEST(RecognizeAttention, LeavesASoftmaxOverQueriesAlone) {
   Heads h;
   EXPECT_THAT(verdicts(recognize_attention, {matmul(along_axes(h.scores, {2}, Softmax{}), h.v)}),
               declines("does not run over the keys"));
 }
 
-TEST(RecognizeAttention, LeavesCappedScoresAlone) {
+TEST(RecognizeAttention, LeavesScoresThatAreCappedAfterTheMaskAlone) {
   Heads h;
-  EXPECT_THAT(
-      verdicts(recognize_attention, {matmul(applied(Softmax{}, map(kTanh, h.scores)), h.v)}),
-      declines("not a scaled and masked product"));
+  EXPECT_THAT(verdicts(recognize_attention,
+                       {matmul(applied(Softmax{}, map(kTanh, h.scores + h.mask)), h.v)}),
+              declines("not a scaled and masked product"));
 }
 
 TEST(RecognizeAttention, LeavesWeightsThatAreAnOutputAlone) {
