@@ -135,6 +135,7 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
 
   onnx::ImportedModel source = read_source(onnx, options);
   report.source_bytes = source.bytes;
+  report.warnings = source.warnings;
   Dump dump(options.dump);
   const PassObserver observer = dump.observer();
   if (observer) observer("import", source.graph, {});

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "ir/scanner.h"
 #include "ir/symbols.h"
 
 namespace quench {
@@ -76,6 +77,32 @@ std::string limit_text(std::span<const Check> checks, const Bindings& bindings) 
   return "";
 }
 
+// The numbers, for a shape that is written with functions such as floor_div, and so hard to read.
+std::string with_numbers(std::string_view shape, const Bindings& bindings) {
+  if (shape.find('(') == std::string_view::npos) return std::string(shape);
+  try {
+    Scanner scanner(shape);
+    Extents extents;
+    for (bool more = scanner.accept('['); more; more = scanner.accept(','))
+      extents.push_back(scanner.dim().evaluate(bindings));
+    scanner.expect(']');
+    return to_string(extents);
+  } catch (const Error&) {
+    return std::string(shape);
+  }
+}
+
+std::string readable(std::string_view reason, const Bindings& bindings) {
+  std::string text;
+  for (size_t end = reason.find(']'); end != std::string_view::npos; end = reason.find(']')) {
+    const size_t begin = std::min(reason.rfind('[', end), end);
+    text += std::string(reason.substr(0, begin)) +
+            with_numbers(reason.substr(begin, end + 1 - begin), bindings);
+    reason.remove_prefix(end + 1);
+  }
+  return text + std::string(reason);
+}
+
 }  // namespace
 
 Bindings bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
@@ -113,7 +140,8 @@ void check_known(std::span<const Check> checks, const Bindings& bindings) {
       return fmt::format("{}={}", entry.first, entry.second);
     };
     fail(ErrorCode::kInvalidInput, "the model cannot run with {}{}\n{}",
-         join(bindings, ", ", assignment), limit_text(checks, bindings), check.reason);
+         join(bindings, ", ", assignment), limit_text(checks, bindings),
+         readable(check.reason, bindings));
   }
 }
 

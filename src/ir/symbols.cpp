@@ -70,7 +70,8 @@ void define_from_shape(std::span<const std::string> defined, const Shape& declar
 
 void define_from_elements(const ToDims& op, const int64_t* elements, Bindings& bindings) {
   for (const std::string& symbol : op.symbols) {
-    if (*elements < 0) fail(ErrorCode::kInvalidInput, "a size turned out to be {}", *elements);
+    if (*elements < 0)
+      fail(ErrorCode::kInvalidInput, "a size or count must not be negative, but is {}", *elements);
     bindings[symbol] = *elements++;
   }
 }

@@ -50,7 +50,7 @@ class IfTranslation {
     // As a rule this is PyTorch's squeeze, written by someone who expects a size of 1.
     const bool then_is_likelier = then_branch.total_rank() <= else_branch.total_rank();
     return insist_on(
-        then_is_likelier != scope_.guesses().next(),
+        then_is_likelier != scope_.guesses().next(label_of(scope_.builder().sources())),
         "its branches differ in rank, so only one was compiled; fix the sizes with --shape");
   }
 

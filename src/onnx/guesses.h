@@ -11,10 +11,14 @@ namespace quench::onnx {
 class Guesses {
  public:
   // Whether to take the less likely of two ways.
-  bool next() {
+  bool next(std::string subject) {
+    if (asked_ == 0) first_subject_ = std::move(subject);
     if (asked_ == answers_.size()) answers_.push_back(false);
     return answers_[asked_++];
   }
+
+  size_t count() const { return asked_; }
+  const std::string& first_subject() const { return first_subject_; }
 
   // Calls `attempt` with other answers, the latest changed first, until it does not fail. If it
   // always does, the error is the first attempt's.
@@ -47,6 +51,7 @@ class Guesses {
 
   std::vector<bool> answers_;
   size_t asked_ = 0;
+  std::string first_subject_;
 };
 
 }  // namespace quench::onnx

@@ -42,21 +42,30 @@ std::optional<Check> as_settled_broadcast(Check check) {
   return settles ? std::optional(check) : std::nullopt;
 }
 
+std::vector<std::string> warnings_on(const Guesses& guesses) {
+  if (guesses.count() == 0) return {};
+  return {fmt::format(
+      "the branches of the If node {}{} differ in rank, so one was compiled, and inputs that "
+      "need the other are refused; --shape chooses",
+      guesses.first_subject(),
+      guesses.count() > 1 ? fmt::format(" and of {} more", guesses.count() - 1) : "")};
+}
+
 class Importer {
  public:
   Importer(Library& library, const ShapeRequests& requests)
       : library_(library), graph_(library.main_graph()), inputs_(model_inputs(graph_, requests)) {}
 
-  const std::vector<std::string>& frozen_inputs() const { return inputs_.frozen; }
-
   // Where inputs name one size differently, as in ids [a, b] and mask [c, d], the graph carries
   // broadcast(a, c) until some node needs it to be a. Starting again with that knowledge keeps
   // shapes simple throughout.
-  Graph translate(Guesses& guesses) {
+  ImportedModel translate(Guesses& guesses) {
     settled_.clear();
     while (true) {
       guesses.rewind();
-      if (std::optional<Graph> graph = attempt(guesses)) return std::move(*graph);
+      if (std::optional<Graph> graph = attempt(guesses))
+        return {std::move(*graph), library_.tensors.total_bytes(), inputs_.frozen,
+                warnings_on(guesses)};
     }
   }
 
@@ -81,6 +90,9 @@ class Importer {
 
   // A sequence gives an output for each element, and an empty optional none.
   static void add_output(Builder& b, std::string_view name, const Item& item) {
+    if (item.kind == Item::Kind::kStack)
+      fail(ErrorCode::kUnsupported, "output {} is a sequence whose length is not constant",
+           quote(name));
     for (size_t i = 0; i < item.values.size(); ++i) {
       b.output(item.kind == Item::Kind::kTensor ? std::string(name) : fmt::format("{}.{}", name, i),
                item.values[i]);
@@ -116,18 +128,17 @@ std::vector<std::string> operator_names() {
 
 ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests) {
   const SharedBytes file = map_file(path);
-  return with_context(
-      [&] { return quote(path.string()); },
-      [&] {
-        refuse_other_formats(file.text());
-        TensorReader tensors(file, path);
-        Library library(parse_model(file.text()), tensors);
-        Importer importer(library, requests);
-        Graph graph =
-            Guesses::search([&](Guesses& guesses) { return importer.translate(guesses); });
-        verify(graph);
-        return ImportedModel{std::move(graph), tensors.total_bytes(), importer.frozen_inputs()};
-      });
+  return with_context([&] { return quote(path.string()); },
+                      [&] {
+                        refuse_other_formats(file.text());
+                        TensorReader tensors(file, path);
+                        Library library(parse_model(file.text()), tensors);
+                        Importer importer(library, requests);
+                        ImportedModel model = Guesses::search(
+                            [&](Guesses& guesses) { return importer.translate(guesses); });
+                        verify(model.graph);
+                        return model;
+                      });
 }
 
 }  // namespace quench::onnx

@@ -13,6 +13,7 @@ struct ImportedModel {
   size_t bytes = 0;
   // Inputs that have an initializer, and became constants.
   std::vector<std::string> frozen_inputs;
+  std::vector<std::string> warnings;
 };
 
 // The graph's constants may point into the mapped files, and keep them mapped.

@@ -1,4 +1,6 @@
 // Loop.
+#include <algorithm>
+
 #include "base/fail.h"
 #include "ir/compose.h"
 #include "ir/match.h"
@@ -20,6 +22,30 @@ struct Outcome {
   std::vector<Value> entries;
 };
 
+// What a list holds after a loop that has appended `stacks[k][i]` as the kth of iteration i.
+Item appended(const Item& initial, std::vector<Value> stacks) {
+  if (stacks.empty()) return initial;
+  const Value by_iteration = stack(std::move(stacks), 1);
+  Shape shape(by_iteration.shape().begin() + 1, by_iteration.shape().end());
+  shape[0] = shape[0] * by_iteration.dim(0);
+  const Value added = reshape(by_iteration, shape);
+  if (initial.values.empty()) return {Item::Kind::kStack, {added}};
+  const Value before =
+      initial.kind == Item::Kind::kStack ? initial.values[0] : stack(initial.values, 0);
+  return {Item::Kind::kStack, {concat({{before, added}}, 0)}};
+}
+
+// Leaves each tail empty.
+Items take_tails(Items& carried) {
+  Items tails;
+  for (Item& item : carried) {
+    if (item.kind != Item::Kind::kTail) continue;
+    tails.push_back(item);
+    item.values.clear();
+  }
+  return tails;
+}
+
 class LoopTranslation {
  public:
   LoopTranslation(const Scope& scope, const OnnxNode& node, const Items& inputs)
@@ -37,11 +63,27 @@ class LoopTranslation {
 
   // Sizes are taken to stay, and the loop to run to its limit, until the body shows otherwise.
   Items as_loop() {
+    types_.clear();
     conditional_ = uniform_value(starts_) != 1;
     for (const Value value : flatten(initial_)) types_.push_back(value.type());
     while (true) {
       if (std::optional<Items> results = attempt()) return std::move(*results);
     }
+  }
+
+  // For bodies that do nothing to their sequences but append: what they append is stacked.
+  Items as_appending_loop() {
+    const Items given = initial_;
+    for (size_t i = 0; i < initial_.size(); ++i) {
+      if (given[i].kind != Item::Kind::kSequence && given[i].kind != Item::Kind::kStack) continue;
+      initial_[i] = {Item::Kind::kTail, {}};
+      initial_[i].origin = i;
+    }
+    Items results = as_loop();
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (initial_[i].kind == Item::Kind::kTail) results[i] = appended(given[i], results[i].values);
+    }
+    return results;
   }
 
   // For bodies that change the structure of what they carry. None if constants do not end the loop.
@@ -95,33 +137,42 @@ class LoopTranslation {
     std::vector<Value> carried;
     for (const Type& type : types_) carried.push_back(region.parameter(type));
     const auto capture = [&](Value outer) { return region.capture(outer); };
-    const Outcome outcome = iterate(scope_.inner(region.builder(), capture, scope_.guesses()),
-                                    index, with_values(initial_, carried));
+    Outcome outcome = iterate(scope_.inner(region.builder(), capture, scope_.guesses()), index,
+                              with_values(initial_, carried));
+    const Items tails = take_tails(outcome.carried);
     if (!are_alike(outcome.carried, initial_)) {
       fail(ErrorCode::kUnsupported,
            "its body changes the rank of a value or the length of a sequence, which needs a "
            "constant "
-           "number of iterations, at most {}",
+           "number of iterations, at most {}; fix the sizes with --shape",
            kMostUnrolled);
     }
     if (learns_from(outcome)) return std::nullopt;
     if (!conditional_ && provably_at_most(kLargestRunTimeSize, limit_))
       fail(ErrorCode::kInvalidModel, "it never ends");
+    return finish(region, outcome, tails);
+  }
 
+  Items finish(Region& region, const Outcome& outcome, const Items& tails) const {
     std::vector<Value> operands = flatten(initial_);
-    std::vector<Value> outputs = flatten(outcome.carried);
+    Items outputs = outcome.carried;
+    Loop op = {.limit = limit_,
+               .carried = std::ssize(operands) + (conditional_ ? 1 : 0),
+               .conditional = conditional_};
+    outputs.insert(outputs.end(), outcome.entries.begin(), outcome.entries.end());
+    outputs.insert(outputs.end(), tails.begin(), tails.end());
+    std::vector<Value> values = flatten(outputs);
     if (conditional_) {
       operands.insert(operands.begin(), starts_);
-      outputs.insert(outputs.begin(), outcome.goes_on);
+      values.insert(values.begin(), outcome.goes_on);
     }
-    Loop op = {.limit = limit_, .carried = std::ssize(outputs), .conditional = conditional_};
-    outputs.insert(outputs.end(), outcome.entries.begin(), outcome.entries.end());
-    Items results = initial_;
-    if (outputs.empty()) return results;
-    results.insert(results.end(), outcome.entries.begin(), outcome.entries.end());
-    op.body = region.finish(outputs, operands);
-    const std::vector<Value> values = add_region(b_, op, operands);
-    return with_values(results, std::span(values).subspan(conditional_ ? 1 : 0));
+    if (values.empty()) return initial_;
+    op.body = region.finish(values, operands);
+    values = add_region(b_, op, operands);
+    Items results = with_values(outputs, std::span(values).subspan(conditional_ ? 1 : 0));
+    for (size_t i = 0; i < tails.size(); ++i, results.pop_back())
+      results[results.back().origin] = results.back();
+    return results;
   }
 
   bool learns_from(const Outcome& outcome) {
@@ -155,14 +206,22 @@ class LoopTranslation {
 }  // namespace
 
 Items translate_loop(const Scope& scope, const OnnxNode& node, const Items& inputs) {
+  // A loop inside the one that appends would do so any number of times.
+  if (std::ranges::count(inputs, Item::Kind::kTail, &Item::kind) > 0)
+    fail(ErrorCode::kUnsupported,
+         "it appends to a sequence of the loop around it; fix the sizes with --shape");
   LoopTranslation translation(scope, node, inputs);
   try {
     return translation.as_loop();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kUnsupported) throw;
     if (std::optional<Items> results = translation.unrolled()) return std::move(*results);
-    throw;
+    if (std::ranges::all_of(inputs, [](const Item& item) {
+          return item.kind != Item::Kind::kSequence && item.kind != Item::Kind::kStack;
+        }))
+      throw;
   }
+  return translation.as_appending_loop();
 }
 
 }  // namespace quench::onnx

@@ -43,7 +43,8 @@ const AttributeProto* OnnxNode::find(std::string_view name) const {
 int64_t OnnxNode::integer(std::string_view attribute, std::optional<int64_t> fallback) const {
   const AttributeProto* found = find(attribute);
   if (found == nullptr && fallback) return *fallback;
-  if (found == nullptr || found->integers.size() > 1 || !found->reals.empty()) {
+  if (found == nullptr || found->integers.size() > 1 || !found->reals.empty() ||
+      !found->text.empty() || found->tensor) {
     fail_on_attribute(attribute, "one integer");
   }
   return found->integers.empty() ? 0 : found->integers[0];
@@ -65,11 +66,19 @@ std::vector<std::string_view> OnnxNode::texts(std::string_view attribute) const 
 }
 
 Extents OnnxNode::integers(std::string_view attribute, const Extents& fallback) const {
-  return has(attribute) ? find(attribute)->integers : fallback;
+  const AttributeProto* found = find(attribute);
+  if (found == nullptr) return fallback;
+  if (!found->reals.empty() || !found->text.empty() || found->tensor)
+    fail_on_attribute(attribute, "integers");
+  return found->integers;
 }
 
 std::vector<double> OnnxNode::reals(std::string_view attribute) const {
-  return has(attribute) ? find(attribute)->reals : std::vector<double>();
+  const AttributeProto* found = find(attribute);
+  if (found == nullptr) return {};
+  if (!found->text.empty() || found->tensor) fail_on_attribute(attribute, "floats");
+  if (!found->reals.empty()) return found->reals;
+  return {found->integers.begin(), found->integers.end()};
 }
 
 Tensor OnnxNode::tensor(std::string_view attribute) const {

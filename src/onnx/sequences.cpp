@@ -15,21 +15,17 @@ constexpr int64_t kLongestSequence = 1 << 16;
 
 Item first_of(const Items& inputs) { return inputs.empty() ? Item() : inputs[0]; }
 
+// The elements along axis 0, if the sequence's length is open.
+Value stack_in(const Items& inputs) {
+  return first_of(inputs).kind == Item::Kind::kStack ? inputs[0].values[0] : Value();
+}
+
 // Input `input` as an index below `end` into `length` elements; the last one if it is left out.
 int64_t position(const OnnxNode& node, size_t input, int64_t length, int64_t end) {
   const Extents given = node.has_input(input) ? node.integers(input) : Extents{end - 1};
   if (given.size() != 1 || given[0] < -length || given[0] >= end)
     fail(ErrorCode::kInvalidModel, "a sequence of {} has no position {}", length, to_string(given));
   return given[0] < 0 ? given[0] + length : given[0];
-}
-
-Value stack(std::vector<Value> elements, int64_t axis) {
-  for (Value& element : elements) {
-    Shape shape = element.shape();
-    shape.insert(shape.begin() + resolve_axis(axis, element.rank() + 1), 1);
-    element = reshape(element, shape);
-  }
-  return concat(elements, resolve_axis(axis, elements[0].rank()));
 }
 
 Items empty(const Scope& /*scope*/, const OnnxNode& /*node*/, const Items& /*inputs*/) {
@@ -41,10 +37,17 @@ Items construct(const Scope& /*scope*/, const OnnxNode& node, const Items& /*inp
 }
 
 Items length(const Scope& scope, const OnnxNode& /*node*/, const Items& inputs) {
+  if (const Value all = stack_in(inputs)) return {size_value(scope.builder(), all.dim(0))};
   return {size_value(scope.builder(), std::ssize(first_of(inputs).elements()))};
 }
 
 Items insert(const Scope& /*scope*/, const OnnxNode& node, const Items& inputs) {
+  if (Item longer = first_of(inputs); longer.kind == Item::Kind::kTail && !node.has_input(2)) {
+    longer.values.push_back(node.input(1));
+    return {longer};
+  }
+  if (const Value all = stack_in(inputs); all && !node.has_input(2))
+    return {{Item::Kind::kStack, {concat({{all, stack({node.input(1)}, 0)}}, 0)}}};
   std::vector<Value> elements = first_of(inputs).elements();
   const int64_t size = std::ssize(elements);
   elements.insert(elements.begin() + position(node, 2, size, size + 1), node.input(1));
@@ -59,6 +62,7 @@ Items erase(const Scope& /*scope*/, const OnnxNode& node, const Items& inputs) {
 }
 
 Items at(const Scope& /*scope*/, const OnnxNode& node, const Items& inputs) {
+  if (const Value all = stack_in(inputs)) return {gather(all, reshape(node.input(1), {}), 0)};
   const std::vector<Value> elements = first_of(inputs).elements();
   if (uniform_value(node.input(1)) || elements.empty())
     return {elements[position(node, 1, std::ssize(elements), std::ssize(elements))]};
@@ -83,8 +87,22 @@ Shape split_sizes(const OnnxNode& node, const Dim& total) {
   return sizes;
 }
 
+// For pieces of one element, as many as an open size.
+std::optional<Item> split_into_stack(const OnnxNode& node, int64_t axis) {
+  const Value x = node.input(0);
+  const bool is_by_ones =
+      !node.has_input(1) || (node.input(1).rank() == 0 && uniform_value(node.input(1)) == 1);
+  if (!is_by_ones || x.dim(axis).is_constant()) return std::nullopt;
+  const Value all = move_axis(x, axis, 0);
+  Shape shape = all.shape();
+  if (node.has_input(1) || node.integer("keepdims", 1) != 0)
+    shape.insert(shape.begin() + axis + 1, 1);
+  return Item(Item::Kind::kStack, {reshape(all, shape)});
+}
+
 Items split(const Scope& /*scope*/, const OnnxNode& node, const Items& /*inputs*/) {
   const int64_t axis = resolve_axis(node.integer("axis", 0), node.input(0).rank());
+  if (const std::optional<Item> all = split_into_stack(node, axis)) return {*all};
   const Shape sizes = split_sizes(node, node.input(0).dim(axis));
   const Value x = with_size(node.input(0), axis,
                             std::accumulate(sizes.begin(), sizes.end(), Dim(0)), "splitting");
@@ -99,7 +117,19 @@ Items split(const Scope& /*scope*/, const OnnxNode& node, const Items& /*inputs*
   return {Item::sequence(pieces)};
 }
 
+Value join_stack(const OnnxNode& node, Value all) {
+  const bool new_axis = node.integer("new_axis", 0) != 0;
+  const int64_t axis = resolve_axis(node.integer("axis"), all.rank() - (new_axis ? 0 : 1));
+  const Value moved = move_axis(all, 0, axis);
+  if (new_axis) return moved;
+  Shape shape = moved.shape();
+  shape[axis + 1] = shape[axis] * shape[axis + 1];
+  shape.erase(shape.begin() + axis);
+  return reshape(moved, shape);
+}
+
 Items join_elements(const Scope& /*scope*/, const OnnxNode& node, const Items& inputs) {
+  if (const Value all = stack_in(inputs)) return {join_stack(node, all)};
   const std::vector<Value> elements = first_of(inputs).elements();
   if (elements.empty()) fail(ErrorCode::kInvalidModel, "its sequence is empty");
   const int64_t axis = node.integer("axis");

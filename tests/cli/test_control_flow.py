@@ -68,6 +68,9 @@ def test_of_branches_with_two_ranks_the_one_that_later_nodes_take_is_compiled(qu
     with pytest.raises(RefusedError, match=r"differ in rank.*--shape"):
         quench.run(compiled, {"x": floats(2, 1)})
 
+    compiling = quench.attempt("compile", quench.save(needs_two_axes), "-o", compiled)
+    assert "differ in rank" in compiling.stderr
+
     takes_either = quench.compile(quench.save(parse(SQUEEZE.format("y = Unsqueeze(s, one)"))))
     np.testing.assert_array_equal(quench.run(takes_either, {"x": floats(2, 1)})["y"], floats(2, 1))
 
@@ -189,8 +192,29 @@ APPENDS = """g (float[3, n] x, int64 given) => (float[a, b] y) {{
 
 def test_a_sequence_may_grow_in_a_loop_of_constant_length(quench):
     agree(quench, parse(APPENDS.format("three")), [{"x": floats(3, 5), "given": 0}])
-    with pytest.raises(RefusedError, match=r"Loop node.*length of a sequence"):
+    with pytest.raises(RefusedError, match=r"Loop node.*constant length"):
         quench.compile(quench.save(parse(APPENDS.format("given"))))
+
+
+@pytest.mark.parametrize(("axis", "new_axis"), [(0, 0), (-1, 0), (1, 1), (-1, 1)])
+def test_a_loop_of_any_length_may_append_to_a_sequence(quench, axis, new_axis):
+    model = parse(f"""g (float[3, n] x, float[3, 1] first) => (y, int64 length) {{
+        columns = SplitToSequence<axis = 1>(x)
+        count = SequenceLength(columns)
+        begun = SequenceConstruct(first)
+        all, sum = Loop(count, "", begun, first) <body = b (int64 i, bool c, seq(float[3, 1]) s,
+                float[3, 1] before) => (bool d, seq(float[3, 1]) u, float[3, 1] after) {{
+            d = Identity(c)
+            column = SequenceAt(columns, i)
+            after = Add(before, column)
+            t = SequenceInsert(s, column)
+            u = SequenceInsert(t, after)
+        }}>
+        ended = SequenceInsert(all, sum)
+        length = SequenceLength(ended)
+        y = ConcatFromSequence<axis = {axis}, new_axis = {new_axis}>(ended)
+    }}""")
+    agree(quench, model, [{"x": floats(3, n), "first": floats(3, 1)} for n in (1, 4)])
 
 
 def test_sequences_and_optionals_are_taken_apart_when_compiling(quench):
@@ -275,6 +299,16 @@ def test_sizes_may_come_from_the_data_or_from_float_arithmetic(quench):
     ends = (3, -2, 0, 2**63 - 1, -(2**63))
     compiled = agree(quench, model, [{"x": floats(n), "end": [e]} for n in (5, 8) for e in ends])
     assert "size_" not in quench.inspect(compiled)["outputs"][1]["shape"][0]
+
+
+def test_a_shape_that_does_not_fit_is_reported_in_numbers(quench):
+    model = parse("""g (float[1, 1, n] x) => (y) {
+        pooled = MaxPool<kernel_shape = [3], strides = [3]>(x)
+        shape = Constant<value_ints = [2, 2]>()
+        y = Reshape(pooled, shape)
+    }""")
+    with pytest.raises(RefusedError, match=r"\[1, 1, 5\] cannot be reshaped to \[2, 2\]"):
+        quench.run(quench.compile(quench.save(model)), {"x": floats(1, 1, 16)})
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

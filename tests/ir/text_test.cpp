@@ -43,6 +43,24 @@ constexpr std::string_view kEverything = R"(graph {
     output "" %3
   } on %0 : f32[n, 2], f32[n, 2]
   %22 = map op=subtract on %20, %21 : f32[n, 2]
+  %23 = reshape shape=[4] on %1 : f32[4]
+  %24 = conv kernel=[1, 1] strides=[1, 1] dilations=[1, 1] pads=[0, 0, 0, 0] groups=1 on %17, %1 : f32[1, 1, n, 2]
+  %25 = cast dtype=i64 on %1 : i64[2, 2]
+  %26 = resample axis=1 on %0, %25, %1 : f32[n, 2]
+  %27 = host routine="cumulative_sum" integers=[0, 0] on %0 : f32[n, 2]
+  %28 = to_dims symbols=["j", "k"] on %4 : i64[0]
+  %29 = const stored=bool[] [1] : bool[]
+  %30 = loop limit=j carried=0 scanned=0 conditional=false body=graph {
+    %0 = input name="0" dtype=i64 : i64[]
+    output "0" %0
+  } : i64[j]
+  %31 = if symbols=["m"] then=graph {
+    %0 = iota size=k : i64[k]
+    output "0" %0
+  } else=graph {
+    %0 = iota size=j : i64[j]
+    output "0" %0
+  } on %29 : i64[m]
   output "y" %22
 }
 )";

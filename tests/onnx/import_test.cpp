@@ -136,7 +136,7 @@ TEST_F(Import, NamesAllUnknownOperatorsAtOnce) {
 }
 
 TEST_F(Import, RefusesOpsetsWhoseMeaningItDoesNotKnow) {
-  for (const int64_t opset : {6, 1000}) {
+  for (const int64_t opset : {0, 1000}) {
     EXPECT_THAT(refusal(model(input("y", {}), opset)), HasSubstr("version_converter"));
   }
 }
@@ -233,10 +233,10 @@ TEST_F(Import, TakesTheFirstNanForTheLargestAsNumpyDoes) {
   EXPECT_EQ(run(bytes, {floats({4}, {9, std::nan(""), std::nan(""), 10})}), Reals{1});
 }
 
-TEST_F(Import, RefusesAFractionOfAProductOfIntegers) {
-  EXPECT_THAT(refusal(model(input("x", {"2", "2"}, kInt32) +
-                            node("Gemm", {"x", "x"}, "y", real_attribute("alpha", 0.5)))),
-              HasSubstr("whole alpha"));
+TEST_F(Import, RefusesAnAttributeOfAnotherType) {
+  EXPECT_THAT(refusal(model(input("x", {"2", "2"}) +
+                            node("Transpose", {"x"}, "y", real_attribute("perm", 1)))),
+              HasSubstr("perm, with integers"));
 }
 
 }  // namespace
