@@ -156,8 +156,15 @@ Value permute(Builder& /*b*/, const OnnxNode& node) {
 }
 
 Value expand(Builder& b, const OnnxNode& node) {
-  return broadcast_to(node.input(0),
-                      broadcast_shapes(b, node.input(0).shape(), sizes_in(list_input(node, 1))));
+  const Value x = node.input(0);
+  const Shape target = sizes_in(list_input(node, 1));
+  const Shape shape = broadcast_shapes(b, x.shape(), target);
+  const std::string problem =
+      fmt::format("the shape {} cannot be expanded to {}", to_string(x.shape()), to_string(target));
+  for (size_t i = 0; i < target.size(); ++i)
+    b.require({Check::Relation::kEqualOrOne, target[i], shape[shape.size() - target.size() + i],
+               problem});
+  return broadcast_to(x, shape);
 }
 
 Value tile(Builder& /*b*/, const OnnxNode& node) {

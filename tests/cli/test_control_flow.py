@@ -311,6 +311,13 @@ def test_a_shape_that_does_not_fit_is_reported_in_numbers(quench):
         quench.run(quench.compile(quench.save(model)), {"x": floats(1, 1, 16)})
 
 
+def test_expanding_checks_sizes_that_come_at_run_time(quench):
+    model = parse("g (float[1, 6] x, int64[2] shape) => (float[a, b] y) { y = Expand(x, shape) }")
+    compiled = agree(quench, model, [{"x": floats(1, 6), "shape": [2, size]} for size in (1, 6)])
+    with pytest.raises(RefusedError, match="cannot be expanded"):
+        quench.run(compiled, {"x": floats(1, 6), "shape": np.array([2, 5])})
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_joining_makes_no_intermediate(quench, axis):
     model = parse(f"""g (float[a, b, 5] x, float[a, b, 5] y) => (float[c, d, e] z) {{
