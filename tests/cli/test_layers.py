@@ -189,6 +189,16 @@ def test_a_real_signal_comes_back_from_half_of_its_spectrum(quench: Quench) -> N
     check_model(quench, *case.build(), oracle)
 
 
+def test_a_fraction_of_a_product_of_integers_is_rounded_once_towards_zero(quench: Quench) -> None:
+    def operands(draw: Draw, batch: int, length: int) -> Operands:
+        return [draw.integers(-9, 9, *shape) for shape in [(batch, length), (length, 4), (4,)]]
+
+    def oracle(_: object, x: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return [(x["x0"] @ x["x1"] * 0.5 + x["x2"] * 0.25).astype(np.int32)]
+
+    check_model(quench, *Case("Gemm", operands, {"alpha": 0.5, "beta": 0.25}).build(), oracle)
+
+
 def random_equation(seed: int) -> str:
     generator = np.random.default_rng(seed)
     terms = [

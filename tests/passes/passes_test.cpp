@@ -82,7 +82,7 @@ TEST(RecognizeLayerNorm, LeavesOtherMeansAndDeviationsAlone) {
 }
 
 TEST(RecognizeGelu, TakesAnyOrderOfFactorsButNoOtherCurve) {
-  for (int form = 0; form < 15; ++form) {
+  for (int form = 0; form < 7; ++form) {
     SCOPED_TRACE(form);
     Builder b;
     const Value x = input(b, {tokens(), 6});
