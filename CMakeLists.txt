@@ -8,6 +8,7 @@ set(QUENCH_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 # What all of the project's own code is compiled with.
 function(quench_configure target)
@@ -23,6 +24,8 @@ set(onnx_dependencies protozero::headers)
 set(cpu_dependencies hwy::hwy)
 set(cuda_dependencies ${CMAKE_DL_LIBS})
 set(data_dependencies libzip::zip ZLIB::ZLIB)
+# The GPU's kernels use no other layer, so their tests and benchmark build without the rest.
+set(cuda_layers quench_base)
 
 # One static library for each folder of src/, linked to the layers before it.
 set(libraries "")
@@ -40,19 +43,35 @@ foreach(layer IN LISTS layers)
     add_library(quench_${folder} STATIC ${sources})
     quench_configure(quench_${folder})
     target_include_directories(quench_${folder} PRIVATE src)
-    target_link_libraries(quench_${folder} PRIVATE ${lower_libraries} ${${folder}_dependencies})
+    if(NOT DEFINED ${folder}_layers)
+      set(${folder}_layers ${lower_libraries})
+    endif()
+    target_link_libraries(quench_${folder} PRIVATE ${${folder}_layers} ${${folder}_dependencies})
     list(PREPEND libraries quench_${folder})
     list(APPEND dependencies ${${folder}_dependencies})
   endforeach()
 endforeach()
+quench_embed_kernels(quench_cuda ${PROJECT_SOURCE_DIR}/src/cuda/kernels)
 # These have loops for the compiler to vectorize.
 foreach(library quench_cpu quench_quant)
   target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 
-# A program from every source file under `folder`. It sees only the public headers.
+# The GPU's tests and benchmark are programs of their own, small enough to copy to a machine with one.
+file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/cuda/*.cpp)
+file(GLOB cuda_bench_sources CONFIGURE_DEPENDS bench/cuda_*.cpp)
+function(quench_add_cuda_program target sources)
+  add_executable(${target} EXCLUDE_FROM_ALL ${sources})
+  quench_configure(${target})
+  target_include_directories(${target} PRIVATE src tests)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  target_link_libraries(${target} PRIVATE quench_cuda quench_base ${ARGN})
+endfunction()
+
+# A program from every other source file under `folder`. It sees only the public headers.
 function(quench_add_program target folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(REMOVE_ITEM sources ${cuda_test_sources} ${cuda_bench_sources})
   if(sources)
     add_executable(${target} ${sources})
     quench_configure(${target})
@@ -75,6 +94,7 @@ if(TARGET quench)
 endif()
 
 if(QUENCH_BUILD_TESTS)
+  quench_add_cuda_program(quench_cuda_tests "${cuda_test_sources}" GTest::gmock GTest::gtest_main)
   quench_add_development_program(quench_tests tests GTest::gmock GTest::gtest_main)
   if(TARGET quench_tests)
     # Test code takes longer to optimize than to run.
@@ -84,5 +104,6 @@ if(QUENCH_BUILD_TESTS)
 endif()
 
 if(QUENCH_BUILD_BENCHMARKS)
+  quench_add_cuda_program(quench_cuda_bench "${cuda_bench_sources}")
   quench_add_development_program(quench_kernel_bench bench benchmark::benchmark)
 endif()

@@ -3,14 +3,16 @@
 #   make                                  build/quench
 #   make demo [MODEL=path [DATA=path]]    quantize, check and time a model
 #   make test                             the tests
-#   make test-all                         the same, then under the sanitizers and built by clang
+#   make test-cuda                        the GPU's tests, with kernels compiled for every architecture
+#   make test-all                         both, then under the sanitizers and built by clang
 #   make lint                             formatting, static checks and the direction of includes
 #   make format                           rewrite the sources as `make lint` wants them
 #   make bench DATA=folder [PYTHON=path]  compare with other runtimes; PYTHON has them installed
+#   make bench-cuda                       time the GPU's kernels beside cuBLASLt
 #
 # WERROR=ON turns compiler warnings into errors.
 
-.PHONY: all demo test test-all lint format bench clean
+.PHONY: all demo test test-cuda test-all lint format bench bench-cuda clean
 .NOTPARALLEL:
 
 # One shell word, whatever characters it holds.
@@ -25,9 +27,10 @@ sources = $(sort $(filter $(2),$(shell find $(wildcard $(1)) -type f)))
 
 VENV := build/venv
 LINTERS := $(VENV)/lint/bin
-CPP_FILES = $(call sources,include src cli tests bench,%.h %.cpp)
+CPP_FILES = $(call sources,include src cli tests bench,%.h %.cpp %.cuh)
 TYPED_PYTHON_FILES = $(call sources,bench demo scripts,%.py)
 BENCH_PYTHON = $(if $(value PYTHON),$(call quote,$(value PYTHON)),$(VENV)/bench/bin/python)
+CUDA_TESTS = XDG_CACHE_HOME=$(call quote,$(CURDIR)/build/cache) build/quench_cuda_tests --gtest_brief=1
 
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -44,12 +47,21 @@ demo: all
 test:
 	@scripts/install.sh build tests python
 	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
-	cmake --build build --target quench quench_tests
+	cmake --build build --target quench quench_tests quench_cuda_tests
 	build/quench_tests --gtest_brief=1
+	$(CUDA_TESTS) --gtest_filter='-OtherArchitectures.*'
 	@scripts/make_venv.sh $(VENV)/test tests/cli/requirements.txt
 	QUENCH=$(call quote,$(CURDIR)/build/quench) $(VENV)/test/bin/python -m pytest -q tests/cli tests/scripts
 
-test-all: test test-sanitizers test-thread-sanitizer test-clang
+# Unlike `test`, this brings NVRTC rather than skip what needs it.
+test-cuda:
+	@scripts/install.sh build tests python
+	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
+	cmake --build build --target quench_cuda_tests
+	@scripts/make_venv.sh $(VENV)/cuda tests/cuda/requirements.txt
+	VIRTUAL_ENV=$(call quote,$(CURDIR)/$(VENV)/cuda) $(CUDA_TESTS)
+
+test-all: test test-cuda test-sanitizers test-thread-sanitizer test-clang
 
 # The C++ tests under one preset of CMakePresets.json.
 test-%:
@@ -85,6 +97,12 @@ bench:
 	@$(if $(value PYTHON),,scripts/make_venv.sh $(VENV)/bench bench/requirements.txt)
 	$(BENCH_PYTHON) bench/compare.py $(call option,--data,DATA)
 	$(BENCH_PYTHON) bench/compare_float.py $(call option,--data,DATA)
+
+bench-cuda:
+	@scripts/install.sh build benchmarks
+	@$(call configure,release,-DQUENCH_BUILD_BENCHMARKS=ON)
+	cmake --build build --target quench_cuda_bench
+	build/quench_cuda_bench
 
 clean:
 	rm -rf build build-clang build-sanitizers build-thread-sanitizer

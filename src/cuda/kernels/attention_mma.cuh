@@ -1,0 +1,125 @@
+// Attention on any GPU from sm_80 on. A block takes one tile of a head's queries, 16 for each warp,
+// and copies the next block of keys and values while it works on this one.
+#pragma once
+
+#include "mma.cuh"
+#include "softmax.cuh"
+
+namespace quench::cuda {
+
+constexpr int kKeyWidth = round_up(Config::kKeySize, 16);
+
+// Lines are an odd number of 16-byte chunks apart, so the same chunk of eight covers all banks.
+template <int kLines, int kWidth>
+struct Tokens {
+  static constexpr int kLineBytes = 2 * kWidth + 16;
+  u8 bytes[kLines * kLineBytes];
+
+  QUENCH_INLINE u32 at(int line, int element) const {
+    return shared_address(bytes) + line * kLineBytes + 2 * element;
+  }
+
+  // Tokens from `end` on, and elements from `size` on, become zero.
+  QUENCH_INLINE void fetch(const StridedHeads& from, int batch, int head, int first, int end,
+                           int size) {
+    constexpr int kChunks = kWidth / 8;
+    const Address origin = from.address + 2 * (batch * from.batch + head * from.head);
+#pragma unroll
+    for (int start = 0; start < kLines * kChunks; start += Config::kThreads) {
+      const int line = (start + threadIdx.x) / kChunks;
+      const int element = (start + threadIdx.x) % kChunks * 8;
+      const bool inside = first + line < end && element < size;
+      const i64 index = inside ? (first + line) * from.token + element : 0;
+      if (line < kLines) copy_async<16>(at(line, element), origin + 2 * index, inside);
+    }
+  }
+};
+
+struct Stage {
+  Tokens<kKeys, kKeyWidth> keys;
+  Tokens<kKeys, kValueWidth> values;
+};
+
+struct Shared {
+  Tokens<Config::kQueries, kKeyWidth> queries;
+  Stage stages[2];
+  HeadEpilogue::Columns columns[Config::kThreads / 32];
+  BlockMask::Row masks[Config::kThreads / 32];
+};
+
+QUENCH_INLINE void score(float (&scores)[kKeys / 2], const Shared& shared, const Stage& stage,
+                         int warp) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int depth = 0; depth < kKeyWidth; depth += 16) {
+    u32 q[4];
+    load_matrices(q, shared.queries.at(warp * 16 + lane % 16, depth + lane / 16 * 8));
+#pragma unroll
+    for (int key = 0; key < kKeys; key += 16) {
+      u32 k[4];
+      load_matrices(k, stage.keys.at(key + lane / 16 * 8 + lane % 8, depth + lane / 8 % 2 * 8));
+      multiply_fragments<Element>(&scores[key / 2], q, k[0], k[1]);
+      multiply_fragments<Element>(&scores[key / 2 + 4], q, k[2], k[3]);
+    }
+  }
+}
+
+QUENCH_INLINE void add_values(float (&sums)[kValueWidth / 2], const u32 (&weights)[kKeys / 16][4],
+                              const Stage& stage) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int key = 0; key < kKeys; key += 16) {
+#pragma unroll
+    for (int column = 0; column < kValueWidth; column += 16) {
+      u32 v[4];
+      load_matrices_transposed(v, stage.values.at(key + lane % 16, column + lane / 16 * 8));
+      multiply_fragments<Element>(&sums[column / 2], weights[key / 16], v[0], v[1]);
+      multiply_fragments<Element>(&sums[column / 2 + 4], weights[key / 16], v[2], v[3]);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(Config::kThreads, 1)
+    attention_mma(const __grid_constant__ AttentionParameters parameters) {
+  Shared& shared = shared_memory<Shared, Config::kSharedBytes>();
+  const int warp = warp_index();
+  Queries queries = queries_of(blockIdx.x, parameters);
+  const int blocks = queries.key_blocks(parameters, Config::kQueries);
+  const auto fetch = [&](int block) QUENCH_LAMBDA {
+    Stage& stage = shared.stages[block % 2];
+    stage.keys.fetch(parameters.k, queries.batch, queries.key_head(), block * kKeys,
+                     parameters.keys, Config::kKeySize);
+    stage.values.fetch(parameters.v, queries.batch, queries.key_head(), block * kKeys,
+                       parameters.keys, Config::kValueSize);
+    commit_copies();
+  };
+
+  let_next_kernel_start();
+  await_earlier_kernels();
+  shared.queries.fetch(parameters.q, queries.batch, queries.head, queries.query, parameters.queries,
+                       Config::kKeySize);
+  fetch(0);
+  queries.query += warp * 16;
+  HeadEpilogue epilogue = epilogue_for(parameters, shared.columns[warp], queries);
+  OnlineSoftmax softmax;
+  float sums[1][kValueWidth / 2] = {};
+#pragma unroll 1
+  for (int block = 0; block < blocks; ++block) {
+    await_copies<0>();
+    __syncthreads();
+    if (block + 1 < blocks) fetch(block + 1);
+    if (queries.query >= parameters.queries) continue;
+    const BlockMask mask(parameters, queries, block * kKeys);
+    float scores[kKeys / 2] = {};
+    score(scores, shared, shared.stages[block % 2], warp);
+    mask.apply(scores, shared.masks[warp]);
+    u32 weights[kKeys / 16][4];
+    softmax.weigh(scores, weights, sums[0]);
+    add_values(sums[0], weights, shared.stages[block % 2]);
+  }
+  softmax.normalize(sums[0]);
+  arrange_runs(sums[0]);
+  epilogue.finish(sums);
+}
+
+}  // namespace quench::cuda

@@ -1,0 +1,103 @@
+// What the host passes to each kernel. Both sides compile this file.
+#pragma once
+
+namespace quench::cuda {
+
+// A place in device memory.
+using Address = unsigned long long;
+
+inline constexpr int kMaxOperands = 16;
+inline constexpr int kMaxOutputs = 4;
+inline constexpr int kMaxSizes = 8;
+
+// In the order of the functor's lists. Addresses are multiples of 16.
+struct FunctorArguments {
+  Address operands[kMaxOperands];
+  Address outputs[kMaxOutputs];
+  // Whatever the functor needs of a run's symbolic sizes and strides.
+  long long sizes[kMaxSizes];
+};
+
+// The order in which a kernel works through its rows; results do not depend on it. A kernel that
+// goes the other way than the one before it starts with the rows that are still in the cache.
+enum class Direction { kForwards, kBackwards };
+
+// The copy engine's description of an array, which the driver writes.
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
+
+struct WgmmaProductParameters {
+  TensorMap activations;
+  TensorMap weights;
+  FunctorArguments functor;
+  int rows;
+  Direction direction;
+};
+
+struct MmaProductParameters {
+  Address activations;
+  Address weights;
+  long long row_bytes;
+  FunctorArguments functor;
+  int rows;
+  Direction direction;
+};
+
+// Element [i, j, k] is at address + (i * batch + j * line + k * depth) elements.
+struct StridedMatrices {
+  Address address;
+  long long batch;
+  long long line;
+  long long depth;
+};
+
+// c[batch * rows + i][j] = functor(sum over k of a[batch][i][k] * b[batch][j][k]).
+struct PlainProductParameters {
+  StridedMatrices a;
+  StridedMatrices b;
+  int batches;
+  int rows;
+  int columns;
+  int depth;
+  FunctorArguments functor;
+};
+
+// Element [b, h, t, i] is at address + (b * batch + h * head + t * token + i) elements.
+struct StridedHeads {
+  Address address;
+  long long batch;
+  long long head;
+  long long token;
+};
+
+struct AttentionParameters {
+  StridedHeads q;
+  StridedHeads k;
+  StridedHeads v;
+  // Its tokens are queries, and its last axis is keys.
+  StridedHeads mask;
+  int batches;
+  int queries;
+  int keys;
+  // In causal attention, query i sees the keys up to i + causal_offset.
+  int causal_offset;
+  FunctorArguments functor;
+  Direction direction;
+};
+
+struct WgmmaAttentionParameters {
+  TensorMap q;
+  TensorMap k;
+  TensorMap v;
+  AttentionParameters common;
+};
+
+struct RowsParameters {
+  int rows;
+  int columns;
+  FunctorArguments functor;
+  Direction direction;
+};
+
+}  // namespace quench::cuda

@@ -1,0 +1,168 @@
+// Runs a functor on each row: norms, softmax, quantizing, or plain elementwise work.
+//
+// A team of Config::kTeam threads takes a row, in runs of Config::kRun. A row that fits is read
+// once and held in registers, where the compiler also keeps what several of the functor's passes
+// compute alike. A longer row, or one of unknown length, is read again for each pass.
+#pragma once
+
+#include "functor.cuh"
+
+namespace quench::cuda {
+
+using Operands = Functor::Operands;
+
+constexpr int kRun = Config::kRun;
+constexpr int kTeam = Config::kTeam;
+constexpr bool kIsHeld = Config::kHeldRuns > 0;
+constexpr int kSlots = greatest(1, Config::kHeldRuns);
+
+class Row {
+ public:
+  // The values of the operands that are the same all along the row.
+  Point<Operands> start;
+  const int columns;
+
+  // Rows past the end repeat the last and store nothing, since their threads are needed in sums.
+  QUENCH_INLINE Row(const RowsParameters& parameters, int row)
+      : columns(Config::kColumns > 0 ? Config::kColumns : parameters.columns),
+        arguments_(parameters.functor),
+        exists_(row < parameters.rows) {
+    start.row = min(row, parameters.rows - 1);
+    start.column = 0;
+    start.sizes = arguments_.sizes;
+    for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
+      if constexpr (!kVariesAlongRow<Operand>) {
+        item<kIndex>(start.values) =
+            load_for_row<Operand>(arguments_.operands[kIndex], start.row, true);
+      }
+    });
+#pragma unroll
+    for (int slot = 0; slot < Config::kHeldRuns; ++slot) load(slot, column_of(slot));
+  }
+
+  // Combines value_at(x) over the row, in a fixed order. Every thread gets the result.
+  template <class Value, class Combine, class Function>
+  QUENCH_INLINE Value reduce(Value identity, const Combine& combine, const Function& value_at) {
+    Value total = identity;
+    for_each_run([&](int slot, int column) QUENCH_LAMBDA {
+      Value partial = value_at(point_at(slot, column, 0));
+#pragma unroll
+      for (int i = 1; i < kRun; ++i)
+        partial = combine(partial, value_at(point_at(slot, column, i)));
+      if (has(column)) total = combine(total, partial);
+    });
+#pragma unroll
+    for (int distance = least(kTeam, 32) / 2; distance > 0; distance /= 2) {
+      total = combine(total, __shfl_xor_sync(kAllLanes, total, distance));
+    }
+    if constexpr (kTeam > 32) {
+      __shared__ Value totals[Config::kThreads / 32];
+      __syncthreads();
+      if (lane_index() == 0) totals[threadIdx.x / 32] = total;
+      __syncthreads();
+      const Value* team = totals + threadIdx.x / kTeam * (kTeam / 32);
+      total = team[0];
+#pragma unroll
+      for (int warp = 1; warp < kTeam / 32; ++warp) total = combine(total, team[warp]);
+    }
+    return total;
+  }
+
+  template <class Function>
+  QUENCH_INLINE auto sum(const Function& value_at) {
+    using Value = decltype(value_at(start));
+    return reduce(Value{0}, [](Value a, Value b) { return a + b; }, value_at);
+  }
+
+  // Of floats; NaN if any is.
+  template <class Function>
+  QUENCH_INLINE float largest(const Function& value_at) {
+    return reduce(-infinity(), [](float a, float b) { return max_or_nan(a, b); }, value_at);
+  }
+
+  // Takes a function of x for a per-element output, and a value for a per-row one.
+  template <int kIndex, class What>
+  QUENCH_INLINE void store(const What& what) {
+    using Output = Item<kIndex, Functor::Outputs>;
+    using Element = typename Output::Element;
+    const Address output = arguments_.outputs[kIndex];
+    if constexpr (Output::kSpan == Span::kPerRow) {
+      store_one<Element>(output, start.row, what, exists_ && threadIdx.x % kTeam == 0);
+    } else {
+      for_each_run([&](int slot, int column) QUENCH_LAMBDA {
+        decltype(what(start)) values[kRun];
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) values[i] = what(point_at(slot, column, i));
+        store_run(output, index_of(column), Run<Element, kRun>::of(values), exists_ && has(column));
+      });
+    }
+  }
+
+ private:
+  template <class Operand>
+  struct Held {
+    Run<typename Operand::Element, kRun> slots[kSlots];
+  };
+
+  static QUENCH_INLINE int column_of(int slot) {
+    return (slot * kTeam + threadIdx.x % kTeam) * kRun;
+  }
+  QUENCH_INLINE bool has(int column) const { return column < columns; }
+  QUENCH_INLINE i64 index_of(int column) const { return i64{start.row} * columns + column; }
+
+  QUENCH_INLINE void load(int slot, int column) {
+    for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
+      if constexpr (kVariesAlongRow<Operand>) {
+        const i64 index = Operand::kSpan == Span::kPerColumn ? column : index_of(column);
+        item<kIndex>(held_).slots[slot] = load_run<typename Operand::Element, kRun>(
+            arguments_.operands[kIndex], index, has(column));
+      }
+    });
+  }
+
+  template <class Visit>
+  QUENCH_INLINE void for_each_run(const Visit& visit) {
+    if constexpr (kIsHeld) {
+#pragma unroll
+      for (int slot = 0; slot < kSlots; ++slot) visit(slot, column_of(slot));
+    } else {
+#pragma unroll 4
+      for (int column = column_of(0); has(column); column += kTeam * kRun) {
+        load(0, column);
+        visit(0, column);
+      }
+    }
+  }
+
+  QUENCH_INLINE Point<Operands> point_at(int slot, int column, int i) const {
+    Point<Operands> x = start;
+    x.column = min(column + i, columns - 1);
+    for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
+      if constexpr (kVariesAlongRow<Operand>) {
+        item<kIndex>(x.values) = item<kIndex>(held_).slots[slot][i];
+      }
+    });
+    return x;
+  }
+
+  const FunctorArguments& arguments_;
+  bool exists_;
+  Wrapped<Held, Operands> held_;
+};
+
+// Spares functors the `template` keyword that calling the member would take.
+template <int kIndex, class What>
+QUENCH_INLINE void store(Row& row, const What& what) {
+  row.store<kIndex>(what);
+}
+
+extern "C" __global__ void __launch_bounds__(Config::kThreads)
+    rows(const __grid_constant__ RowsParameters parameters) {
+  let_next_kernel_start();
+  await_earlier_kernels();
+  const u32 block = in_order(parameters.direction, blockIdx.x, gridDim.x);
+  Row row(parameters, block * (Config::kThreads / kTeam) + threadIdx.x / kTeam);
+  Functor::apply(row);
+}
+
+}  // namespace quench::cuda

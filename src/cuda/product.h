@@ -1,0 +1,47 @@
+// Products of activations with weights, and the candidates that compute them.
+#pragma once
+
+#include <vector>
+
+#include "cuda/functor.h"
+#include "cuda/gpu.h"
+#include "cuda/kernel.h"
+
+namespace quench::cuda {
+
+// output[i][j] = epilogue(sum over k below depth of activations[i][k] * weights[j][k]).
+// Sums of 8-bit integers are exact, in i32; those of floats narrower than f64 are f32.
+struct Product {
+  // Of both operands.
+  Element element = Element::kBF16;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  // Lets f32 operands be rounded to TF32.
+  bool tf32 = false;
+  // Tensor cores keep about 14 bits of an FP8 sum. Unless this is set, sums move to f32 after every
+  // 128 terms, which costs speed.
+  bool fast_fp8_sums = false;
+  Functor epilogue;
+};
+
+struct ProductCall {
+  int64_t rows = 0;
+  // Addresses are multiples of 16.
+  Address activations = 0;
+  // Elements from one row of activations to the next; 0 means `depth`. If a row's bytes are a
+  // multiple of 16, so must this be.
+  int64_t row_stride = 0;
+  // Dense, and constant: they may be read while earlier kernels of the stream still run.
+  Address weights = 0;
+  FunctorArguments functor = {};
+  Direction direction = Direction::kForwards;
+};
+
+using ProductCandidate = Candidate<ProductCall>;
+
+// At least one, in order of their estimated time at `typical_rows`; each takes any number of rows.
+// All give the same result but for the order of float sums.
+std::vector<ProductCandidate> product_candidates(const Product& product, const Gpu& gpu,
+                                                 int64_t typical_rows);
+
+}  // namespace quench::cuda

@@ -1,0 +1,36 @@
+// The families of kernels that product_candidates() chooses from.
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/product.h"
+
+namespace quench::cuda {
+
+struct RankedProduct {
+  ProductCandidate candidate;
+  // Estimated. Only the order within a family means anything.
+  double cycles;
+};
+
+// For products that suit tensor cores. Each is empty if the GPU cannot run it.
+std::vector<RankedProduct> wgmma_products(const Product& product, const Gpu& gpu, int64_t rows);
+std::vector<RankedProduct> mma_products(const Product& product, const Gpu& gpu, int64_t rows);
+
+inline int64_t depth_bytes(const Product& product) {
+  return product.depth * size_of(product.element);
+}
+
+inline bool promotes_sums(const Product& product) {
+  return product.element == Element::kE4M3 && !product.fast_fp8_sums;
+}
+
+// The columns that a lane stores together. Beyond 16 bytes, each store would write half sectors.
+inline int longest_run(const Product& product) {
+  return std::min(8, 16 / size_of(product.epilogue.outputs.at(0).element));
+}
+
+// Checks a call that has rows against the contract, and returns the bytes from one row to the next.
+int64_t checked_row_bytes(const Product& product, const ProductCall& call);
+
+}  // namespace quench::cuda

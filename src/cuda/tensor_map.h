@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "cuda/element.h"
+#include "cuda/kernels/parameters.cuh"
+
+namespace quench::cuda {
+
+// The length of a line in shared memory, as in kernels/wgmma.cuh.
+inline constexpr int kLineBytes = 128;
+
+struct MapAxis {
+  int64_t size;
+  // A multiple of 16.
+  int64_t stride_bytes;
+  // How many one copy takes; at most 256.
+  int box = 1;
+};
+
+// Describes rows of `length` elements to Hopper's copy engine, along up to four axes, innermost
+// first. A copy takes kLineBytes of each row in its box and writes them as swizzled lines. What
+// lies outside the array is read as zero. kF32 is rounded to TF32 on the way; 64-bit elements are
+// not taken.
+TensorMap map_rows(Address address, Element element, int64_t length,
+                   std::initializer_list<MapAxis> axes);
+
+}  // namespace quench::cuda
