@@ -4,9 +4,24 @@
 
 #include "commands.h"
 #include "files.h"
+#include "quench/error.h"
 #include "quench/measure.h"
 
 namespace quench::cli {
+namespace {
+
+Timing time_model(const Model& model, const Record& inputs, const Arguments& arguments) {
+  try {
+    return benchmark(model, inputs, {arguments.runs, arguments.threads});
+  } catch (const Error& error) {
+    if (!arguments.input.empty() || error.code() != ErrorCode::kInvalidInput) throw;
+    throw Error(
+        error.code(),
+        fmt::format("{}\nthe inputs were generated; give real ones with --input", error.what()));
+  }
+}
+
+}  // namespace
 
 void bench_command(const Arguments& arguments, Console& console) {
   Record inputs;
@@ -20,7 +35,7 @@ void bench_command(const Arguments& arguments, Console& console) {
   console.note(fmt::format("{}: {}", arguments.input.empty() ? "generated inputs" : "inputs",
                            describe(inputs)));
 
-  const Timing timing = benchmark(model, inputs, {arguments.runs, arguments.threads});
+  const Timing timing = time_model(model, inputs, arguments);
   if (!arguments.json) {
     return fmt::print(
         "median {:.4g} ms, min {:.4g} ms, p90 {:.4g} ms over {} on {} ({:.1f} GMAC/s)\n",

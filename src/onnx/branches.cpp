@@ -4,6 +4,7 @@
 #include "ir/match.h"
 #include "ir/regions.h"
 #include "ir/run_time_sizes.h"
+#include "ir/symbols.h"
 #include "onnx/scope.h"
 
 namespace quench::onnx {
@@ -22,6 +23,24 @@ struct Branch {
   }
 };
 
+// What a condition on one size is throughout that size's range, if the range decides it.
+std::optional<bool> decided_by_range(Value condition, std::span<const SymbolRange> ranges) {
+  constexpr int64_t kWidestRange = 1 << 16;
+  const std::optional<std::vector<Dim>> truth = dims_in(condition);
+  if (!truth) return std::nullopt;
+  Symbols symbols;
+  collect_symbols(*truth, symbols);
+  for (const auto& [symbol, low, high] : ranges) {
+    if (symbols != Symbols{symbol} || high - low > kWidestRange) continue;
+    const int64_t first = truth->front().evaluate({{symbol, high}});
+    for (int64_t size = low; size < high; ++size) {
+      if (truth->front().evaluate({{symbol, size}}) != first) return std::nullopt;
+    }
+    return first != 0;
+  }
+  return std::nullopt;
+}
+
 class IfTranslation {
  public:
   IfTranslation(const Scope& scope, const OnnxNode& node)
@@ -35,6 +54,8 @@ class IfTranslation {
 
   Items translate() const {
     if (const std::optional<double> decided = uniform_value(condition_)) return take(*decided != 0);
+    if (const auto decided = decided_by_range(condition_, scope_.library().ranges))
+      return take(*decided);
     const Branch then_branch = in_region(then_graph_);
     const Branch else_branch = in_region(else_graph_);
     if (then_branch.error && else_branch.error) throw Error(*then_branch.error);

@@ -54,7 +54,9 @@ std::vector<std::string> warnings_on(const Guesses& guesses) {
 class Importer {
  public:
   Importer(Library& library, const ShapeRequests& requests)
-      : library_(library), graph_(library.main_graph()), inputs_(model_inputs(graph_, requests)) {}
+      : library_(library), graph_(library.main_graph()), inputs_(model_inputs(graph_, requests)) {
+    library.ranges = inputs_.ranges;
+  }
 
   // Where inputs name one size differently, as in ids [a, b] and mask [c, d], the graph carries
   // broadcast(a, c) until some node needs it to be a. Starting again with that knowledge keeps

@@ -38,6 +38,8 @@ class Library {
   const OperatorTable operators = operator_table();
   TensorReader& tensors;
   const int64_t opset;
+  // The sizes that the model is compiled for.
+  std::vector<SymbolRange> ranges;
 
  private:
   LoadedGraph load(GraphProto proto);

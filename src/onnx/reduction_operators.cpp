@@ -82,7 +82,8 @@ Value mean(Value x, const Extents& axes) {
   Dim count = 1;
   for (const int64_t axis : axes) count = count * x.dim(axis);
   const Value total = sum(widened(x), axes);
-  return total / size_value(x.builder(), count, total.dtype());
+  // ONNX leaves the mean of nothing open. PyTorch's EmbeddingBag needs it to be 0.
+  return total / size_value(x.builder(), max(count, 1), total.dtype());
 }
 
 Value sum_of_squares(Value x, const Extents& axes) { return sum(widened(x) * widened(x), axes); }

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "ir/compose.h"
 #include "onnx/node_order.h"
 
 namespace quench::onnx {
@@ -19,6 +20,17 @@ Source source_of(const NodeProto& node) {
     source.module = scopes.substr(0, scopes.find(':'));
   }
   return source;
+}
+
+// A size can double its formula with each layer. Past some length, a symbol takes its place.
+Value with_short_sizes(Value x) {
+  constexpr size_t kLongestFormula = 2000;
+  Shape shape = x.shape();
+  for (Dim& size : shape) {
+    if (!size.is_constant() && to_string(size).size() > kLongestFormula)
+      size = x.builder().read_sizes(x.builder().from_dims(DType::kI64, {1}, {size}))[0];
+  }
+  return shape == x.shape() ? x : reshape(x, shape);
 }
 
 }  // namespace
@@ -129,7 +141,7 @@ Items Scope::apply(const NodeProto& node, const Items& inputs) {
     fail(ErrorCode::kUnsupported, "quench does not support it");
   Items results;
   for (const Value value : entry->second.translate(b_, view))
-    results.push_back(value ? value : Item());
+    results.push_back(value ? with_short_sizes(value) : Item());
   return results;
 }
 

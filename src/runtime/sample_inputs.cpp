@@ -71,7 +71,8 @@ Bindings sample_sizes(const Graph& graph, const Bindings& given) {
       }
     }
   }
-  fail(first_error->code(), "{}\nname sizes that fit with --dim or --shape", first_error->what());
+  fail(first_error->code(), "{}\nname sizes that fit with --dim or --shape, or give --input",
+       first_error->what());
 }
 
 std::vector<Tensor> sample_inputs(const Graph& graph, const Bindings& sizes) {

@@ -1,32 +1,9 @@
-"""If, Loop, Scan, sequences and model-local functions, against ONNX Runtime."""
+"""If, Loop, Scan, sequences and optionals."""
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from conftest import RefusedError, assert_close
-
-HEADER = '<ir_version: 10, opset_import: ["" : {}, "local" : 1]>\n'
-
-
-def parse(text, opset=18):
-    return onnx.parser.parse_model(HEADER.format(opset) + text)
-
-
-def floats(*shape):
-    return np.random.default_rng(sum(shape)).normal(size=shape).astype(np.float32)
-
-
-def agree(quench, model, feeds, *flags):
-    """From one compiled file, at every feed."""
-    compiled = quench.compile(quench.save(model), *flags)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    names = [output.name for output in session.get_outputs()]
-    for feed in feeds:
-        arrays = {name: np.asarray(value) for name, value in feed.items()}
-        expected = dict(zip(names, session.run(None, arrays), strict=True))
-        assert_close(quench.run(compiled, arrays), expected, rtol=1e-4, atol=1e-5)
-    return compiled
+from text_models import agree, floats, parse
 
 
 def test_branches_may_differ_in_size_and_read_outer_values(quench):
@@ -70,6 +47,10 @@ def test_of_branches_with_two_ranks_the_one_that_later_nodes_take_is_compiled(qu
 
     compiling = quench.attempt("compile", quench.save(needs_two_axes), "-o", compiled)
     assert "differ in rank" in compiling.stderr
+
+    free = quench.save(parse(SQUEEZE.format("y = Neg(s)")))
+    got = quench.run(quench.compile(free, "--dim", "m=2..9"), {"x": floats(2, 3)})
+    np.testing.assert_array_equal(got["y"], -floats(2, 3))
 
     takes_either = quench.compile(quench.save(parse(SQUEEZE.format("y = Unsqueeze(s, one)"))))
     np.testing.assert_array_equal(quench.run(takes_either, {"x": floats(2, 1)})["y"], floats(2, 1))
@@ -243,98 +224,3 @@ def test_a_sequence_gives_an_output_for_each_element_and_cannot_be_an_input(quen
         quench.compile(
             quench.save(parse("g (seq(float[2]) s) => (int64 n) { n = SequenceLength(s) }"))
         )
-
-
-FUNCTION = '<domain: "local", opset_import: ["" : 18, "local" : 1]>\n'
-
-
-def test_functions_pass_attributes_on_and_may_lack_inputs(quench):
-    model = parse(f"""g (float[n, 3, 2] x) => (float[n, 3, 2] y, float[n, 3, 2] z) {{
-        y = local.Outer<along = 1>(x)
-        z = local.Outer(x)
-    }}
-    {FUNCTION} Outer <along: int = 0> (x) => (y) {{ y = local.Inner<which = @along>(x) }}
-    {FUNCTION} Inner <which> (x, low) => (y) {{
-        s = Softmax<axis: int = @which>(x)
-        y = Clip(s, low)
-    }}""")
-    agree(quench, model, [{"x": floats(4, 3, 2)}])
-
-
-def test_a_function_that_calls_itself_or_a_custom_operator_is_refused(quench):
-    caller = "g (float[2] x) => (float[2] y) { y = local.F(x) }\n" + FUNCTION
-    with pytest.raises(RefusedError, match="nested more than"):
-        quench.compile(quench.save(parse(caller + "F (x) => (y) { y = local.F(x) }")))
-    with pytest.raises(RefusedError, match=r"local\.Secret \(1 node\)"):
-        quench.compile(quench.save(parse(caller + "F (x) => (y) { y = local.Secret(x) }")))
-
-
-def test_nodes_may_come_out_of_order(quench):
-    model = parse("g (float[3] x) => (float[3] y) { y = Add(a, b) b = Sin(a) a = Neg(x) }")
-    agree(quench, model, [{"x": floats(3)}])
-    with pytest.raises(RefusedError, match="nothing defines"):
-        quench.compile(quench.save(parse("g (float[3] x) => (y) { y = Neg(a) a = Add(x, y) }")))
-
-
-def test_sparse_initializers_are_read(quench):
-    model = parse("g (float[2, 3] x) => (float[2, 3] y) { y = Add(x, w) }")
-    values = onnx.numpy_helper.from_array(np.array([5, 7], np.float32), "w")
-    indices = onnx.numpy_helper.from_array(np.array([[0, 1], [1, 2]]), "indices")
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2, 3]))
-    agree(quench, model, [{"x": floats(2, 3)}])
-
-
-def test_sizes_may_come_from_the_data_or_from_float_arithmetic(quench):
-    model = parse("""g (float[n] x, int64[1] end) => (float[a] y, float[b] z) {
-        zero = Constant<value_ints = [0]>()
-        y = Slice(x, zero, end)
-        size = Shape(x)
-        real = Cast<to = 1>(size)
-        factor = Constant<value_float = 0.75>()
-        scaled = Mul(real, factor)
-        up = Ceil(scaled)
-        whole = Cast<to = 7>(up)
-        z = Slice(x, zero, whole)
-    }""")
-    ends = (3, -2, 0, 2**63 - 1, -(2**63))
-    compiled = agree(quench, model, [{"x": floats(n), "end": [e]} for n in (5, 8) for e in ends])
-    assert "size_" not in quench.inspect(compiled)["outputs"][1]["shape"][0]
-
-
-def test_a_shape_that_does_not_fit_is_reported_in_numbers(quench):
-    model = parse("""g (float[1, 1, n] x) => (y) {
-        pooled = MaxPool<kernel_shape = [3], strides = [3]>(x)
-        shape = Constant<value_ints = [2, 2]>()
-        y = Reshape(pooled, shape)
-    }""")
-    with pytest.raises(RefusedError, match=r"\[1, 1, 5\] cannot be reshaped to \[2, 2\]"):
-        quench.run(quench.compile(quench.save(model)), {"x": floats(1, 1, 16)})
-
-
-def test_expanding_checks_sizes_that_come_at_run_time(quench):
-    model = parse("g (float[1, 6] x, int64[2] shape) => (float[a, b] y) { y = Expand(x, shape) }")
-    compiled = agree(quench, model, [{"x": floats(1, 6), "shape": [2, size]} for size in (1, 6)])
-    with pytest.raises(RefusedError, match="cannot be expanded"):
-        quench.run(compiled, {"x": floats(1, 6), "shape": np.array([2, 5])})
-
-
-@pytest.mark.parametrize("axis", [0, 1, 2])
-def test_joining_makes_no_intermediate(quench, axis):
-    model = parse(f"""g (float[a, b, 5] x, float[a, b, 5] y) => (float[c, d, e] z) {{
-        sum = Add(x, y)
-        both = Concat<axis = {axis}>(sum, y)
-        z = Sin(both)
-    }}""")
-    feeds = [
-        {"x": floats(a, b, 5), "y": -floats(a, b, 5) / 3} for a, b in [(1, 1), (3, 7), (2, 300)]
-    ]
-    steps = quench.inspect(agree(quench, model, feeds))["steps"]
-    assert [step["ops"] for step in steps] == ["add, sin", "sin"]
-
-
-def test_an_input_with_an_initializer_is_a_constant_unless_its_shape_is_given(quench):
-    model = parse("g (float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Mul(x, w) }")
-    compiled = agree(quench, model, [{"x": floats(2)}])
-    with pytest.raises(RefusedError, match="--shape w=2"):
-        quench.run(compiled, {"x": floats(2), "w": floats(2)})
-    agree(quench, model, [{"x": floats(2), "w": floats(2)}], "--shape", "w=2")
