@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "ir/symbols.h"
 #include "ir/verify.h"
 #include "onnx/scope.h"
 
@@ -101,11 +102,18 @@ class Importer {
     }
   }
 
+  // Other symbols may be numbered differently in the next attempt.
+  bool is_on_inputs(const Check& check) const {
+    Symbols known;
+    for (const Input& input : inputs_.inputs) collect_symbols(input.shape, known);
+    return std::ranges::includes(known, symbols_of(check));
+  }
+
   bool learns_from(std::span<const Check> checks) {
     constexpr size_t kMostRestarts = 16;
     for (const Check& check : checks) {
       const std::optional<Check> settled = as_settled_broadcast(check);
-      if (!settled || settled_.size() == kMostRestarts) continue;
+      if (!settled || settled_.size() == kMostRestarts || !is_on_inputs(*settled)) continue;
       settled_.push_back(*settled);
       return true;
     }
