@@ -173,9 +173,26 @@ HWY_FLATTEN void fold_windows(const WindowRun& run) {
   for (; done < run.outputs; ++done) fold_channels<Line, 1, 8>(run, done, 0);
 }
 
-// kTaps is 0 for any number.
+// kTaps is 0 for any number. Both give the same bits.
+template <int kTaps>
+HWY_INLINE void resample_singly(const ResampleRun run) {
+  const int64_t taps = kTaps > 0 ? kTaps : run.taps;
+  for (int64_t c = 0; c < run.channels; ++c) {
+    for (int64_t i = 0; i < run.outputs; ++i) {
+      const auto term = [&](int64_t t) {
+        const int64_t index = std::clamp<int64_t>(run.indices[i * taps + t], 0, run.last);
+        return run.x[index * run.step + c] * run.weights[i * taps + t];
+      };
+      float sum = taps > 0 ? term(0) : 0;
+      for (int64_t t = 1; t < taps; ++t) sum += term(t);
+      run.out[i * run.out_stride + c] = sum;
+    }
+  }
+}
+
 template <int kTaps>
 HWY_INLINE void resample_taps(const ResampleRun run) {
+  if (run.channels < kLanes) return resample_singly<kTaps>(run);
   const int64_t taps = kTaps > 0 ? kTaps : run.taps;
   for (int64_t i = 0; i < run.outputs; ++i) {
     const auto source = [&](int64_t t) {
@@ -183,14 +200,6 @@ HWY_INLINE void resample_taps(const ResampleRun run) {
     };
     const float* weights = run.weights + i * taps;
     float* out = run.out + i * run.out_stride;
-    if (run.channels < kLanes) {
-      for (int64_t c = 0; c < run.channels; ++c) {
-        float sum = taps > 0 ? source(0)[c] * weights[0] : 0;
-        for (int64_t t = 1; t < taps; ++t) sum += source(t)[c] * weights[t];
-        out[c] = sum;
-      }
-      continue;
-    }
     const float* first = taps > 0 ? source(0) : nullptr;
     const float* second = taps > 1 ? source(1) : nullptr;
     for (int64_t next = 0; next < run.channels; next += kLanes) {

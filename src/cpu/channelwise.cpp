@@ -1,6 +1,7 @@
 // Depthwise convolutions and pools. They read their input where it lies, and skip the taps that
 // fall in the padding.
 #include <algorithm>
+#include <utility>
 
 #include "base/checked.h"
 #include "cpu/channel_loops.h"
@@ -130,11 +131,22 @@ class ChannelwiseKernel : public BoundKernel {
             run.weights += range.first * run.weight_steps[i];
           }
           run.outputs = std::min(ranges_[2][box.first[3] + at[2]].repeats, box.count[3] - at[2]);
-          fold_(run);
+          fold_run(run);
           run.row += run.outputs;
         }
       }
     }
+  }
+
+  // To a pool, neighbouring outputs whose inputs are neighbours too are just more channels.
+  void fold_run(const WindowRun& run) const {
+    const bool is_flat = !weights_ && run.channels < kChannelUnit &&
+                         run.output_step == run.channels && run.finish.out.stride == run.channels &&
+                         run.finish.addend_count == 0;
+    if (!is_flat) return fold_(run);
+    WindowRun flat = run;
+    flat.channels *= std::exchange(flat.outputs, 1);
+    fold_(flat);
   }
 
   WindowFunction fold_;

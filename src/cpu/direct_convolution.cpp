@@ -150,6 +150,9 @@ void DirectConvolution::multiply_groups(const Launch& launch, const IndexedProdu
                                         std::byte* scratch) const {
   const int64_t width = parts_.unit;
   auto* sums = reinterpret_cast<float*>(scratch + sums_offset_);
+  const auto rows_at = [&](float* first) {
+    return Rows{reinterpret_cast<std::byte*>(first), sums_stride_ * int64_t{sizeof(float)}};
+  };
   for (int64_t done = 0; done < all.columns; done += width) {
     IndexedProduct group = all;
     group.a += (all.first_column + done) / width * group_channels_ * patches_.channel_step();
@@ -165,8 +168,8 @@ void DirectConvolution::multiply_groups(const Launch& launch, const IndexedProdu
     group.columns = round_up(lead + width, setup_.kernel.lanes);
     group.finish.out.data = sums + sums_stride_ - group.columns;
     multiply(launch, group, group.finish.out.data, scratch);
-    for (int64_t i = 0; i < all.rows; ++i)
-      std::copy_n(group.finish.out.at(i, lead), width, all.finish.out.at(i, done));
+    copy_block(rows_at(group.finish.out.at(0, lead)), all.rows, width, sizeof(float),
+               rows_at(sums + done));
   }
 }
 

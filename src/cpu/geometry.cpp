@@ -12,7 +12,8 @@ Geometry Geometry::of(const Anchor& anchor, const Sliding& sliding, const Bindin
   const BoundAccess access = bind(x.access, bindings, x.input_size.evaluate(bindings));
   const int64_t channels = access.shape.back();
   Geometry geometry = {
-      {}, channels, channels > 1 ? access.strides.back() : 1, access.offset, x.input};
+      {},      channels,     channels > 1 ? access.strides.back() : 1, access.offset,
+      x.input, {x, bindings}};
   geometry.axes[0] = {
       .size = access.shape[0], .outputs = access.shape[0], .step = access.strides[0]};
   const size_t spatial = sliding.kernel.size();
@@ -32,7 +33,8 @@ std::optional<Geometry> Geometry::of_rows(const Operand& rows, const Bindings& b
   const BoundAccess access = bind(rows.access, bindings, rows.input_size.evaluate(bindings));
   const int64_t channels = access.shape.back();
   Geometry geometry = {
-      {}, channels, channels > 1 ? access.strides.back() : 1, access.offset, rows.input};
+      {},         channels,        channels > 1 ? access.strides.back() : 1, access.offset,
+      rows.input, {rows, bindings}};
   int axis = kWidth;
   for (size_t i = access.shape.size() - 1; i-- > 0;) {
     if (access.shape[i] == 1) continue;

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "plan/program.h"
+#include "cpu/rows.h"
 
 namespace quench::cpu {
 
@@ -38,6 +38,8 @@ struct Geometry {
   int64_t offset = 0;
   // Among the step's inputs.
   int input = 0;
+  // The same operand, with a row for each position.
+  StridedRows positions;
 
   // Of the anchor's first operand, which has at most three spatial axes.
   static Geometry of(const Anchor& anchor, const Sliding& sliding, const Bindings& bindings);

@@ -27,56 +27,54 @@ Patches::Patches(const Geometry& geometry, const PerAxis& largest, Form form)
 }
 
 const float* Patches::fetch(const Launch& launch, const Box& box, std::byte* scratch) const {
-  const float* x =
-      reinterpret_cast<const float*>(launch.inputs[geometry_.input]) + geometry_.offset;
   if (form_ == Form::kInPlace) {
-    for (int i = 0; i < kAxes; ++i) x += geometry_.axes[i].position(box.first[i], 0) * steps_[i];
-    return x;
+    int64_t offset = geometry_.offset;
+    for (int i = 0; i < kAxes; ++i)
+      offset += geometry_.axes[i].position(box.first[i], 0) * steps_[i];
+    return reinterpret_cast<const float*>(launch.inputs[geometry_.input]) + offset;
   }
   auto* copy = reinterpret_cast<float*>(scratch);
   for (int64_t plane = 0; plane < (form_ == Form::kPlanar ? geometry_.channels : 1); ++plane)
-    copy_axis(0, box, x + plane * geometry_.channel_step, copy + plane * channel_step_);
+    copy_axis(launch, 0, box, {0, plane, copy + plane * channel_step_});
   return copy;
 }
 
-void Patches::copy_axis(int axis, const Box& box, const float* from, float* to) const {
+void Patches::copy_axis(const Launch& launch, int axis, const Box& box, Place at) const {
   const Axis& along = geometry_.axes[axis];
   const int64_t runs = has_gaps_[axis] ? along.kernel : 1;
   const int64_t count =
       (box.count[axis] - 1) * along.stride + (along.kernel - runs) * along.dilation + 1;
-  for (int64_t run = 0; run < runs; ++run, to += tap_steps_[axis]) {
+  at.position *= along.size;
+  for (int64_t run = 0; run < runs; ++run, at.to += tap_steps_[axis]) {
     const int64_t first = along.position(box.first[axis], run);
     if (axis == kWidth) {
-      copy_line(from, first, count, to);
+      copy_line(launch, first, count, at);
       continue;
     }
     for (int64_t i = 0; i < count; ++i) {
+      float* to = at.to + i * steps_[axis];
       if (first + i >= 0 && first + i < along.size) {
-        copy_axis(axis + 1, box, from + (first + i) * along.step, to + i * steps_[axis]);
+        copy_axis(launch, axis + 1, box, {at.position + first + i, at.plane, to});
       } else {
-        std::fill_n(to + i * steps_[axis], steps_[axis], 0.0f);
+        std::fill_n(to, steps_[axis], 0.0f);
       }
     }
   }
 }
 
-void Patches::copy_line(const float* from, int64_t first, int64_t count, float* to) const {
-  const Axis& along = geometry_.axes[kWidth];
+void Patches::copy_line(const Launch& launch, int64_t first, int64_t count, Place at) const {
   const int64_t channels = steps_[kWidth];
   const int64_t begin = std::clamp<int64_t>(-first, 0, count);
-  const int64_t end = std::clamp<int64_t>(along.size - first, begin, count);
-  std::fill(to, to + begin * channels, 0.0f);
-  std::fill(to + end * channels, to + count * channels, 0.0f);
-  if (begin == end) return;
-  from += (first + begin) * along.step;
-  to += begin * channels;
-  const bool is_interleaved = geometry_.channel_step == 1 || channels == 1;
-  if (is_interleaved && along.step == channels) {
-    std::copy_n(from, (end - begin) * channels, to);
-    return;
-  }
-  for (int64_t i = begin; i < end; ++i, from += along.step, to += channels) {
-    for (int64_t c = 0; c < channels; ++c) to[c] = from[c * geometry_.channel_step];
+  const int64_t end = std::clamp<int64_t>(geometry_.axes[kWidth].size - first, begin, count);
+  std::fill(at.to, at.to + begin * channels, 0.0f);
+  std::fill(at.to + end * channels, at.to + count * channels, 0.0f);
+  const Block block = {at.position + first + begin, end - begin, at.plane, channels};
+  auto* to = reinterpret_cast<std::byte*>(at.to + begin * channels);
+  if (form_ == Form::kInterleaved) {
+    geometry_.positions.copy(launch.inputs, block, {to, channels * int64_t{sizeof(float)}});
+  } else if (block.rows > 0) {
+    std::copy_n(geometry_.positions.address(launch.inputs, block.first_row, at.plane),
+                block.rows * sizeof(float), to);
   }
 }
 

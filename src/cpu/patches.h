@@ -16,7 +16,7 @@ class Patches {
     kInPlace,
     // A copy in which the channels of a position are adjacent. A vector may be read from any.
     kInterleaved,
-    // A copy with a plane for each channel: the quickest to make of an image that comes in planes.
+    // A copy with a plane for each channel: the quickest to make of an image whose lines are dense.
     kPlanar,
   };
 
@@ -32,8 +32,15 @@ class Patches {
   const float* fetch(const Launch& launch, const Box& box, std::byte* scratch) const;
 
  private:
-  void copy_axis(int axis, const Box& box, const float* from, float* to) const;
-  void copy_line(const float* from, int64_t first, int64_t count, float* to) const;
+  // Where a copy is at: among the input's positions, in one of its planes, and in the copy.
+  struct Place {
+    int64_t position;
+    int64_t plane;
+    float* to;
+  };
+
+  void copy_axis(const Launch& launch, int axis, const Box& box, Place at) const;
+  void copy_line(const Launch& launch, int64_t first, int64_t count, Place at) const;
 
   Geometry geometry_;
   Form form_;

@@ -64,7 +64,8 @@ Value definition(const RowScale& op, Operands operands) {
 
 // In each group, each output position is a row of (tap, channel).
 Value definition(const Conv& op, Operands operands) {
-  const Value windows = windows_of(operands[0], op.sliding, 0);
+  const Value windows =
+      windows_of(operands[0], op.sliding, operands[0].builder().scalar(operands[0].dtype(), 0));
   const Value weights = operands[1];
   Shape shape(windows.shape().begin(), windows.shape().end() - 2);
   const Dim rows = product(shape);
@@ -79,7 +80,9 @@ Value definition(const Conv& op, Operands operands) {
 }
 
 Value definition(const Pool& op, Operands operands) {
-  const Value windows = windows_of(operands[0], op.sliding, op.op == kMax ? -INFINITY : 0);
+  const Value x = operands[0];
+  const Value windows =
+      windows_of(x, op.sliding, x.builder().scalar(x.dtype(), op.op == kMax ? -INFINITY : 0));
   Shape shape = windows.shape();
   shape.erase(shape.end() - 2);
   return reshape(row_reduce(op.op, swap_last_axes(windows)), shape);

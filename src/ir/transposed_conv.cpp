@@ -3,6 +3,7 @@
 // of taps. Those with the same number are output channels of one convolution.
 #include "ir/transposed_conv.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/compose.h"
@@ -10,6 +11,8 @@
 
 namespace quench {
 namespace {
+
+constexpr int64_t kMostSinglePhases = 4;
 
 Shape split(Shape shape, int64_t axis, const Dim& outer, const Dim& inner) {
   shape[axis] = inner;
@@ -57,7 +60,7 @@ class Phases {
 
  private:
   // In `weights`, the axes ahead of `axis` are split into (tap, phase) already. The result is
-  // [N, (q, phase).., groups, M / groups].
+  // [N, (q, phase).., M].
   Value from_axis(int axis, Value weights) const {
     if (axis == spatial_) return convolve(weights);
     const int64_t at = 2 * int64_t{axis};
@@ -71,10 +74,17 @@ class Phases {
       const Value part = slice(weights, {at + 1, first, count});
       return from_axis(axis + 1, slice(part, {at, their_taps - 1, their_taps, -1}));
     };
-    const Value head = phases(0, longer, taps);
-    if (longer == stride) return head;
-    if (taps == 1) return pad(head, at + 2, 0, stride - longer);
-    return concat({{head, phases(longer, stride - longer, taps - 1)}}, at + 2);
+    // Several phases of a depthwise convolution would no longer be one.
+    const bool is_depthwise =
+        op_.groups > 1 && weights.dim(-2) == 1 && weights.dim(-1) == op_.groups;
+    const int64_t most = is_depthwise && stride <= kMostSinglePhases ? 1 : stride;
+    const int64_t reached = std::min(kernel, stride);
+    std::vector<Value> pieces;
+    for (int64_t first = 0, count = 0; first < reached; first += count) {
+      count = std::min(most, (first < longer ? longer : stride) - first);
+      pieces.push_back(phases(first, count, first < longer ? taps : taps - 1));
+    }
+    return pad(concat(pieces, at + 2), at + 2, 0, stride - reached);
   }
 
   // With weights [(tap, phase).., C / groups, M].
@@ -108,7 +118,10 @@ class Phases {
     order = {0};
     for (int i = 0; i < spatial_; ++i) order.insert(order.end(), {1 + i, spatial_ + 2 + i});
     order.insert(order.end(), {spatial_ + 1, sums.rank() - 1});
-    return transpose(sums, order);
+    const Value interleaved = transpose(sums, order);
+    shape.assign(interleaved.shape().begin(), interleaved.shape().end() - 1);
+    shape.back() = weights.dim(last);
+    return reshape(interleaved, shape);
   }
 
   // The part of x that the wanted positions read. Sets the pads to what they read beyond it.

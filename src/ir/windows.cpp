@@ -6,11 +6,11 @@
 namespace quench {
 namespace {
 
-Value padded(Value x, int64_t axis, const Dim& before, const Dim& after, double fill) {
+Value padded(Value x, int64_t axis, const Dim& before, const Dim& after, Value fill) {
   const auto margin = [&](const Dim& size) {
     Shape shape = x.shape();
     shape[axis] = size;
-    return broadcast_to(x.builder().scalar(x.dtype(), fill), shape);
+    return broadcast_to(fill, shape);
   };
   return concat({{margin(before), x, margin(after)}}, axis);
 }
@@ -33,7 +33,7 @@ Sliding plain_sliding(Shape kernel) {
   return {std::move(kernel), ones, ones, std::vector<Dim>(2 * ones.size())};
 }
 
-Value windows_of(Value x, const Sliding& sliding, double fill) {
+Value windows_of(Value x, const Sliding& sliding, Value fill) {
   const int spatial = x.rank() - 2;
   for (int i = 0; i < spatial; ++i)
     x = padded(x, i + 1, sliding.pads[i], sliding.pads[i + spatial], fill);

@@ -13,7 +13,7 @@ Value channels_first(Value x);
 Sliding plain_sliding(Shape kernel);
 
 // [N, spatial.., C] -> [N, positions.., taps, C], with `fill` as the padding.
-Value windows_of(Value x, const Sliding& sliding, double fill);
+Value windows_of(Value x, const Sliding& sliding, Value fill);
 
 // Whether each output channel reads only the input channel of the same number.
 bool is_depthwise(const Conv& op, const Shape& x, const Shape& weights);

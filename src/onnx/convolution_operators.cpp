@@ -1,6 +1,5 @@
 #include "onnx/convolution_operators.h"
 
-#include "base/dtype.h"
 #include "base/fail.h"
 #include "ir/compose.h"
 #include "ir/transposed_conv.h"
@@ -10,8 +9,6 @@
 
 namespace quench::onnx {
 namespace {
-
-using enum ScalarOp;
 
 int64_t groups_of(const OnnxNode& node) {
   const int64_t groups = node.integer("group", 1);
@@ -42,57 +39,9 @@ Value weight_matrix(Value weights) {
   return reshape(transpose(by_tap, {2, 1, 0}), {taps * weights.dim(1), weights.dim(0)});
 }
 
-Value with_bias(const OnnxNode& node, size_t input, Value y) {
-  if (!node.has_input(input)) return y;
-  return y + per_channel(node.input(input), y.dim(1), y.rank(), "the bias");
-}
-
-Value convolve(const OnnxNode& node, Value x, Value weights) {
-  weights = in_groups(with_stated_kernel(node, weights), groups_of(node));
-  need_rank(x, weights.rank());
-  const Conv op = {sliding_of(node, spatial_sizes(x), spatial_sizes(weights)), groups_of(node)};
-  x = with_size(x, 1, weights.dim(1) * op.groups, "the convolution");
-  return channels_first(x.builder().add(op, {channels_last(x), weight_matrix(weights)}));
-}
-
-Value conv(Builder& /*b*/, const OnnxNode& node) {
-  return with_bias(node, 2, convolve(node, node.input(0), node.input(1)));
-}
-
-// A scale or zero point, for the whole tensor or for each of `channels`.
-Value parameter(Value values, const Dim& channels, int rank) {
-  if (values.rank() > 1) need_rank(values, 1);
-  Shape shape(rank, 1);
-  shape[0] = channels;
-  return reshape(broadcast_to(values, {channels}), shape);
-}
-
-// In i32. Padding comes after this, and so stands for the zero point.
-Value centred(const OnnxNode& node, size_t input, size_t zero_point, bool by_channel) {
-  const Value q = node.input(input);
-  spatial_sizes(q);
-  if (q.dtype() != DType::kU8 && q.dtype() != DType::kI8) {
-    fail(ErrorCode::kInvalidModel, "it needs 8-bit integers, but has {}", name_of(q.dtype()));
-  }
-  const Value wide = cast(q, DType::kI32);
-  if (!node.has_input(zero_point)) return wide;
-  const Value zero = cast(node.input(zero_point), DType::kI32);
-  return wide - parameter(zero, by_channel ? q.dim(0) : 1, q.rank());
-}
-
-Value conv_integer(Builder& /*b*/, const OnnxNode& node) {
-  return convolve(node, centred(node, 0, 2, false), centred(node, 1, 3, true));
-}
-
-Value q_linear_conv(Builder& /*b*/, const OnnxNode& node) {
-  const Value sums =
-      with_bias(node, 8, convolve(node, centred(node, 0, 2, false), centred(node, 3, 5, true)));
-  const auto floats = [&](size_t input, const Dim& channels) {
-    return parameter(cast(node.input(input), DType::kF32), channels, sums.rank() - 1);
-  };
-  const Value scale = floats(1, 1) * floats(4, sums.dim(1)) / floats(6, 1);
-  // The cast saturates.
-  return cast(map(kRound, cast(sums, DType::kF32) * scale) + floats(7, 1), node.input(7).dtype());
+Value conv(Builder& b, const OnnxNode& node) {
+  const auto [op, x, weights] = convolution_of(node, node.input(0), node.input(1));
+  return with_bias(node, 2, channels_first(b.add(op, {x, weights})));
 }
 
 // Negative at the end where the result is to reach beyond the last tap.
@@ -142,14 +91,27 @@ Value conv_transpose(Builder& /*b*/, const OnnxNode& node) {
 
 }  // namespace
 
+Convolution convolution_of(const OnnxNode& node, Value x, Value weights) {
+  weights = in_groups(with_stated_kernel(node, weights), groups_of(node));
+  need_rank(x, weights.rank());
+  const Conv op = {sliding_of(node, spatial_sizes(x), spatial_sizes(weights)), groups_of(node)};
+  x = with_size(x, 1, weights.dim(1) * op.groups, "the convolution");
+  need_room(x, op.sliding);
+  return {op, channels_last(x), weight_matrix(weights)};
+}
+
+Value with_bias(const OnnxNode& node, size_t input, Value y) {
+  if (!node.has_input(input)) return y;
+  return y + per_channel(node.input(input), y.dim(1), y.rank(), "the bias");
+}
+
 std::vector<Operator> convolution_operators() {
   std::vector<Operator> operators = {
       {"Conv", conv},
-      {"ConvInteger", conv_integer},
       {"ConvTranspose", conv_transpose},
-      {"QLinearConv", q_linear_conv},
   };
-  for (const auto family : {pooling_operators, resize_operators, batch_norm_operators}) {
+  for (const auto family :
+       {integer_convolution_operators, pooling_operators, resize_operators, batch_norm_operators}) {
     for (Operator& entry : family()) operators.push_back(std::move(entry));
   }
   return operators;

@@ -40,6 +40,7 @@ Sliding pool_sliding(const OnnxNode& node) {
 
 // Of [N, C, spatial..].
 Value pool(ScalarOp op, const Sliding& sliding, Value x) {
+  need_room(x, sliding);
   return channels_first(x.builder().add(Pool{op, sliding}, {channels_last(x)}));
 }
 
@@ -51,8 +52,8 @@ Value positions_of_maxima(const OnnxNode& node, const Sliding& sliding, Value x,
   Shape plane = sizes;
   plane.insert(plane.begin(), 1);
   plane.emplace_back(1);
-  const Value places = windows_of(reshape(b.add(Iota{area}), plane), sliding, INFINITY);
-  const Value windows = windows_of(channels_last(x), sliding, -INFINITY);
+  const Value places = windows_of(reshape(b.add(Iota{area}), plane), sliding, size_value(b, area));
+  const Value windows = windows_of(channels_last(x), sliding, b.scalar(x.dtype(), -INFINITY));
   Shape shape = windows.shape();
   shape[shape.size() - 2] = 1;
   const Value is_maximum =

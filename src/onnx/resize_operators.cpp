@@ -55,19 +55,31 @@ std::optional<Dim> exactly_scaled(const Dim& size, Value scale) {
   return std::nullopt;
 }
 
+// In f32, where 10 * 0.7 is 7.
+Shape scaled_sizes(const Shape& before, Value scales) {
+  Builder& b = scales.builder();
+  const Value is_valid = map(kAnd, map(kLess, filled(scales, 0), scales),
+                             map(kLess, scales, filled(scales, INFINITY)));
+  const Value products =
+      select(is_valid, cast(sizes_value(b, before), DType::kF32) * scales, filled(scales, 0));
+  Shape sizes = sizes_in(
+      concat({{cast(products, DType::kI64), row_reduce(kMin, cast(is_valid, DType::kI64))}}, 0));
+  b.require({Check::Relation::kAtMost, 1, sizes.back(), "each scale must be positive and finite"});
+  sizes.pop_back();
+  return sizes;
+}
+
 std::vector<ResizedAxis> by_scales(Value x, const Extents& axes, Value scales) {
   Builder& b = x.builder();
   scales = cast(list_of(scales, axes.size(), "the list of scales"), DType::kF32);
   Shape before;
   for (const int64_t axis : axes) before.push_back(x.dim(axis));
-  // In f32, where 10 * 0.7 is 7.
-  const Value products = cast(sizes_value(b, before), DType::kF32) * scales;
   std::optional<Shape> computed;
   std::vector<ResizedAxis> resized;
   for (size_t i = 0; i < axes.size(); ++i) {
     const Value scale = element(scales, i);
     const std::optional<Dim> exact = exactly_scaled(before[i], scale);
-    if (!exact && !computed) computed = sizes_in(cast(map(kFloor, products), DType::kI64));
+    if (!exact && !computed) computed = scaled_sizes(before, scales);
     resized.push_back({axes[i], exact ? *exact : (*computed)[i], scale, b.scalar(DType::kF64, 1)});
   }
   return resized;
@@ -128,8 +140,11 @@ Value resize_along(const OnnxNode& node, std::vector<ResizedAxis> axes) {
   if (is_half(dtype) || (!is_nearest && !is_float(dtype)))
     x = cast(x, size_of(dtype) <= 2 ? DType::kF32 : DType::kF64);
   std::erase_if(axes, [&](const ResizedAxis& resized) { return changes_nothing(input, resized); });
-  // Inner axes take the longest for each element. Most resizing enlarges, so they go first.
-  std::ranges::sort(axes, std::greater(), &ResizedAxis::axis);
+  // Inner axes take the longest for each element, so they come where the tensor is smallest.
+  std::ranges::sort(axes, {}, [&](const ResizedAxis& resized) {
+    const bool shrinks = provably_at_most(resized.size, input.dim(resized.axis));
+    return shrinks ? resized.axis : 2 * int64_t{input.rank()} - resized.axis;
+  });
   for (const ResizedAxis& resized : axes) x = interpolate(node, x, resized);
   for (const ResizedAxis& resized : axes) {
     if (!resized.roi_start) continue;

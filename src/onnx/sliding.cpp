@@ -69,6 +69,18 @@ Sliding sliding_of(const OnnxNode& node, const Shape& sizes, Shape kernel) {
   return sliding;
 }
 
+void need_room(Value x, const Sliding& sliding) {
+  const size_t spatial = sliding.kernel.size();
+  for (size_t i = 0; i < spatial; ++i) {
+    const Dim reach = reach_of(sliding, i);
+    x.builder().require(
+        {Check::Relation::kAtMost, reach,
+         x.shape()[i + 2] + sliding.pads[i] + sliding.pads[i + spatial],
+         fmt::format("along axis {}, the shape {} with its padding is smaller than a window of {}",
+                     i + 2, to_string(x.shape()), to_string(reach))});
+  }
+}
+
 Value per_channel(Value values, const Dim& channels, int rank, std::string_view what) {
   need_rank(values, 1);
   Shape shape(rank - 1, 1);

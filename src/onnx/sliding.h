@@ -26,6 +26,10 @@ void share_padding(Sliding& sliding, size_t axis, const Dim& total, AutoPad mode
 // From strides, dilations, pads and auto_pad, for an input with these spatial sizes.
 Sliding sliding_of(const OnnxNode& node, const Shape& sizes, Shape kernel);
 
+// Requires that a window fits x [N, C, spatial..], in words that give the shape as the model has
+// it.
+void need_room(Value x, const Sliding& sliding);
+
 // One value per channel, shaped to broadcast against [N, C, spatial..] of that rank.
 Value per_channel(Value values, const Dim& channels, int rank, std::string_view what);
 

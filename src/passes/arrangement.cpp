@@ -125,6 +125,24 @@ Value Arrangement::from_stored(Value x, const Shape& shape) const {
   return reshape(transpose(reshape(x, factors), order), shape);
 }
 
+Value Arrangement::simplest_transpose() const {
+  const Extents place = inverse_of(order);
+  Shape joined;
+  Extents places;
+  for (size_t i = 0; i < factors.size(); ++i) {
+    if (i > 0 && place[i] == place[i - 1] + 1) {
+      joined.back() = joined.back() * factors[i];
+    } else {
+      joined.push_back(factors[i]);
+      places.push_back(place[i]);
+    }
+  }
+  Extents permutation(joined.size());
+  std::iota(permutation.begin(), permutation.end(), 0);
+  std::ranges::sort(permutation, {}, [&](int64_t axis) { return places[axis]; });
+  return transpose(reshape(stored, joined), permutation);
+}
+
 Value shortened(Value value) {
   const std::optional<Arrangement> arrangement = Arrangement::of(value);
   if (!arrangement || arrangement->moves_elements()) return value;

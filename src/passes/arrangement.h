@@ -27,6 +27,9 @@ struct Arrangement {
   // A tensor of the value's shape, in the order and shape of `stored`; and back.
   Value to_stored(Value x) const;
   Value from_stored(Value x, const Shape& shape) const;
+
+  // The value's elements as a transpose of as few axes as can be.
+  Value simplest_transpose() const;
 };
 
 // The same value by the shortest chain: just a reshape, if its transposes cancel.

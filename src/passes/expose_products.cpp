@@ -35,7 +35,7 @@ bool has_separate_windows(const Sliding& sliding) {
 
 // A row for each window. From an image that comes in planes, they are gathered plane by plane.
 Value product_over_windows(const Conv& op, Value x, Value weights) {
-  Value windows = windows_of(x, op.sliding, 0);
+  Value windows = windows_of(x, op.sliding, x.builder().scalar(x.dtype(), 0));
   const std::optional<Access> access = access_of(x.builder().graph(), x.id());
   if (access && access->strides.back() != 1) {
     const Value by_tap = reshape(weights, {windows.dim(-2), windows.dim(-1), weights.dim(1)});
@@ -49,21 +49,16 @@ Value product_over_windows(const Conv& op, Value x, Value weights) {
 
 // Groups of one input and a few outputs: with each input repeated, the convolution is depthwise.
 Value as_depthwise(const Conv& op, Value x, Value weights) {
-  constexpr int64_t kMostRepeats = 4;
+  constexpr int64_t kMostRepeats = 3;
   const Dim repeats = floor_div(weights.dim(1), op.groups);
-  if (op.groups == 1 || x.dim(-1) != op.groups || !repeats.is_constant() ||
-      repeats.constant() < 2 || repeats.constant() > kMostRepeats) {
+  if (op.groups == 1 || x.dim(-1) != op.groups || !provably_at_most(2, repeats) ||
+      !repeats.is_constant() || repeats.constant() > kMostRepeats) {
     return {};
   }
-  Shape shape = x.shape();
-  shape.emplace_back(1);
-  const Value column = reshape(x, shape);
-  shape.back() = repeats;
-  const Value repeated = broadcast_to(column, shape);
-  shape.pop_back();
-  shape.back() = weights.dim(1);
-  return x.builder().add(Conv{op.sliding, weights.dim(1).constant()},
-                         {reshape(repeated, shape), weights});
+  Builder& b = x.builder();
+  const Value sources = b.add(Iota{weights.dim(1)}) / size_value(b, repeats);
+  return b.add(Conv{op.sliding, weights.dim(1).constant()},
+               {gather(x, sources, x.rank() - 1), weights});
 }
 
 // Kernels are for f32 with up to three spatial axes.

@@ -14,17 +14,30 @@ namespace {
 
 using Operands = std::span<const Value>;
 
-// For each value, whether a convolution or a pool depends on it.
+Value beneath_reshape(Value x) { return x.as<Reshape>() != nullptr ? x.operand(0) : x; }
+
+// For each value, whether a convolution, a pool or another sliding window depends on it.
 std::vector<bool> find_feeders(const Graph& graph) {
   std::vector<bool> feeds(graph.values.size());
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (is_any<Conv, Pool>(node->op)) {
+    if (is_any<Conv, Pool, Window>(node->op)) {
       feeds[node->inputs[0]] = true;
     } else if (feeds[node->output]) {
       for (const ValueId input : node->inputs) feeds[input] = true;
     }
   }
   return feeds;
+}
+
+// For each value, whether it is an output, or only elementwise ops and resampling lie between.
+std::vector<bool> find_endings(const Graph& graph) {
+  std::vector<bool> ends(graph.values.size());
+  for (const GraphOutput& output : graph.outputs) ends[output.value] = true;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!ends[node->output] || !(is_elementwise(node->op) || is_any<Resample>(node->op))) continue;
+    for (const ValueId input : node->inputs) ends[input] = true;
+  }
+  return ends;
 }
 
 // A sum or maximum across axes that lie ahead of others, which then make its vectors.
@@ -78,9 +91,25 @@ std::optional<Op> with_axes(Op op, const Extents& axes, Operands operands) {
 
 class Sinker {
  public:
-  explicit Sinker(const Graph& graph) : feeds_(find_feeders(graph)) {}
+  explicit Sinker(const Graph& graph) : feeds_(find_feeders(graph)), ends_(find_endings(graph)) {}
 
   Value translate(Builder& b, const Node& node, Operands operands) {
+    if (const Value moved = sunk(b, node, operands)) return moved;
+    const bool keeps_order = is_elementwise(node.op) || is_any<Slice, Concat>(node.op);
+    const auto is_marked = [&](Value x) { return marked_.contains(beneath_reshape(x).id()); };
+    return keeps_order && std::ranges::any_of(operands, is_marked) ? mark(b.add(node.op, operands))
+                                                                   : Value();
+  }
+
+  // An output that is still transposed is copied, and quickest with its pixels as one axis.
+  Value finish(Value output) const {
+    const std::optional<Arrangement> lead = leader({{output}}, false);
+    if (!lead || !lead->moves_elements() || is_view(lead->stored.node().op)) return output;
+    return reshape(map(ScalarOp::kCopy, lead->simplest_transpose()), output.shape());
+  }
+
+ private:
+  Value sunk(Builder& b, const Node& node, Operands operands) {
     if (is_any<Conv, Pool>(node.op)) {
       std::vector<Value> direct(operands.begin(), operands.end());
       direct[0] = shortened(direct[0]);
@@ -90,21 +119,27 @@ class Sinker {
       if (const Value reduced = reduce_down_columns(*reduce, operands[0])) return reduced;
     }
     if (is_source(node.op)) return {};
+    // A transpose that restores the stored order ends the chain. The importer's own begins one.
+    if (node.as<Transpose>() != nullptr) {
+      const bool continues =
+          is_view(operands[0].node().op) &&
+          (feeds_[node.output] || marked_.contains(beneath_views(operands[0]).id()));
+      return continues ? shortened(b.add(node.op, operands)) : Value();
+    }
     const bool moves_all = !is_any<Gather, Resample>(node.op);
     const Operands moved = moves_all ? operands : operands.first(1);
     const bool feeds = feeds_[node.output];
+    // An image that is enlarged for an output is transposed while it is still small.
+    if (node.as<Resample>() != nullptr && ends_[node.output] && !feeds) return {};
     const std::optional<Arrangement> lead = leader(moved, feeds);
     if (!lead)
       return is_elementwise(node.op) ? beneath_broadcasts(node.op, operands, feeds) : Value();
-    // A transpose that restores the stored order ends the chain.
-    if (node.as<Transpose>() != nullptr) return shortened(b.add(node.op, operands));
     if (is_elementwise(node.op)) return elementwise(node.op, operands, *lead);
     const Extents axes = lead->stored_axes();
     const std::optional<Op> op = with_axes(node.op, axes, operands);
     return op && lead->moves_elements() ? in_order(*op, operands, moved.size(), axes) : Value();
   }
 
- private:
   // With the axes of the first `count` operands in that order.
   Value in_order(const Op& op, Operands operands, size_t count, const Extents& axes) {
     std::vector<Value> stored(operands.begin(), operands.end());
@@ -161,6 +196,7 @@ class Sinker {
   }
 
   std::vector<bool> feeds_;
+  std::vector<bool> ends_;
   // The results of convolutions and pools, and what has been computed in their order.
   std::set<ValueId> marked_;
 };
@@ -169,9 +205,12 @@ class Sinker {
 
 Graph keep_channels_last(const Graph& graph) {
   Sinker sinker(graph);
-  return rebuild(graph, [&](Builder& b, const Node& node, Operands operands) {
-    return sinker.translate(b, node, operands);
-  });
+  return rebuild(
+      graph,
+      [&](Builder& b, const Node& node, Operands operands) {
+        return sinker.translate(b, node, operands);
+      },
+      [&](const GraphOutput& /*output*/, Value value) { return sinker.finish(value); });
 }
 
 }  // namespace quench

@@ -68,7 +68,8 @@ Rewrite merge_transposes(const Match& m) {
 }
 
 Rewrite compute_before_view(const Match& m) {
-  if (!is_elementwise(m.root.node().op)) return {};
+  // A copy is there to store the view.
+  if (!is_elementwise(m.root.node().op) || m.root.is(ScalarOp::kCopy)) return {};
   std::vector<Value> operands;
   std::optional<size_t> varying;
   for (size_t i = 0; i < m.root.node().inputs.size(); ++i) {

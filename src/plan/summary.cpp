@@ -14,7 +14,7 @@ Dim count_macs(const Program& program) {
   if (is_any<Conv>(program.anchor->op))
     return program.space.rows * product(program.anchor->operands[1].access.shape);
   const Shape& values = program.anchor->operands[2].access.shape;
-  return product(values) * first[2] + product(first) * values[2];
+  return first[0] * first[1] * first[2] * values[2] * (first[3] + values[3]);
 }
 
 DType precision_of(const Program& program) {

@@ -51,7 +51,8 @@ Layer attention_layer(const Graph& graph, const Node& node) {
   const Shape& q = graph.type(node.inputs[0]).shape;
   const Shape& v = graph.type(node.inputs[2]).shape;
   return {Layer::Kind::kWeightless, node.output, node.sources,
-          product(q) * v[2] + product(v) * q[2], "attention multiplies activations by activations"};
+          q[0] * q[1] * q[2] * v[2] * (q[3] + v[3]),
+          "attention multiplies activations by activations"};
 }
 
 Layer convolution_layer(const Graph& graph, const Node& node) {

@@ -95,6 +95,22 @@ def quantized(draw: Draw, batch: int, length: int) -> Operands:
     return [x, half, zero, weights, scales, np.zeros(4, np.int8), half, zero, bias]
 
 
+def ungrouped(draw: Draw, batch: int, length: int) -> Operands:
+    x, *others = quantized(draw, batch, length)
+    return [x[:, :3], *others]
+
+
+def integers(groups: int, channels: int, dtype: type, constants: tuple[int, ...]) -> Case:
+    """Zero points far from the middle make the largest sums."""
+
+    def operands(draw: Draw, batch: int, length: int) -> Operands:
+        x = draw.integers(0, 256, batch, groups * channels, length + 2, 5, dtype=dtype)
+        weights = Draw().integers(0, 256, 6, channels, 3, 2, dtype=dtype)
+        return [x, weights, np.array(3, dtype), np.array(100, dtype)]
+
+    return Case("ConvInteger", operands, {**PADDED, "group": groups}, constants=constants)
+
+
 def statistics(draw: Draw, batch: int, length: int) -> Operands:
     return [image(draw, batch, length, 5), draw(5), draw(5), draw(5), abs(draw(5))]
 
@@ -122,7 +138,11 @@ PADDED = {"pads": [1, 0, 2, 1], "group": 2}
         *(Case(name, plain) for name in ("GlobalAveragePool", "GlobalMaxPool")),
         Case("GlobalLpPool", plain, {"p": 3}, opset=21),
         Case("QLinearConv", quantized, PADDED, constants=range(1, 8)),
-        Case("ConvInteger", lambda *a: [quantized(*a)[i] for i in (0, 3, 2)], PADDED),
+        Case("QLinearConv", ungrouped, {"strides": [2, 1]}, constants=range(1, 8)),
+        integers(1, 50, np.uint8, (1, 3)),
+        integers(1, 3, np.int8, ()),
+        integers(3, 1, np.uint8, (1, 2, 3)),
+        integers(2, 50, np.int8, (1,)),
         Case("MaxPool", lambda *a: quantized(*a)[:1], {"kernel_shape": [2, 2]}),
         Case("MaxUnpool", unpooling, {"kernel_shape": [3], "strides": [3]}, opset=21),
         Case("BatchNormalization", statistics, {"epsilon": 0.1}),
@@ -179,7 +199,7 @@ def filters(*shape: int, bias: int = 4) -> Any:
         (Case("MaxUnpool", unpooling, {"kernel_shape": [2], "strides": [2]}), "out of the range"),
         (Case("Resize", plain), "either scales or sizes"),
         (Case("Resize", scaled, {"mode": "area"}, opset=10), "no mode"),
-        (Case("Upsample", lambda *a: [plain(*a)[0], -scaled(*a)[1]], opset=9), "turned out to be -"),
+        (Case("Upsample", lambda *a: [plain(*a)[0], -scaled(*a)[1]], opset=9), "must be positive"),
     ],
     ids=str,
 )
