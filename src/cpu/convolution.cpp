@@ -58,13 +58,17 @@ double estimated_time(const Geometry& geometry, int64_t columns, int64_t m) {
   return points * (std::hypot(tiles, kFetchOfAWeight) * weights + tiles * transforms);
 }
 
-// The default, which depends on the sizes: of the direct algorithm and those in `tile_sides`, the
-// one that is estimated to be fastest. Threads play no part, as the bits must not depend on them.
+Geometry geometry_of(const SharedStep& step, const Bindings& bindings) {
+  const Anchor& anchor = *step->program.anchor;
+  return Geometry::of(anchor, std::get<Conv>(anchor.op).sliding, bindings);
+}
+
+// The default, which depends on the sizes: of the direct algorithm and those for each side of a
+// tile, the one that is estimated to be fastest. Threads play no part, as the bits must not depend
+// on them.
 Candidate by_estimate(const SharedStep& step, const std::map<int64_t, Candidate>& by_tile_side) {
   return {"winograd_or_direct", [step, by_tile_side](const Bindings& bindings, int threads) {
-            const Anchor& anchor = *step->program.anchor;
-            const Geometry geometry =
-                Geometry::of(anchor, std::get<Conv>(anchor.op).sliding, bindings);
+            const Geometry geometry = geometry_of(step, bindings);
             const int64_t columns = step->program.space.columns.evaluate(bindings);
             const auto time = [&](const auto& entry) {
               return estimated_time(geometry, columns, entry.first);
@@ -81,10 +85,30 @@ Candidate direct_candidate(const SharedStep& step, DirectSetup setup, Isa isa,
   return {fmt::format("direct_{} m{} n{} k{}", name_of(isa), blocking.rows, blocking.columns,
                       blocking.depth),
           [step, setup](const Bindings& bindings, int threads) {
-            const Anchor& anchor = *step->program.anchor;
-            const Geometry geometry =
-                Geometry::of(anchor, std::get<Conv>(anchor.op).sliding, bindings);
-            return std::make_unique<DirectConvolution>(*step, geometry, setup, bindings, threads);
+            return std::make_unique<DirectConvolution>(*step, geometry_of(step, bindings), setup,
+                                                       bindings, threads);
+          }};
+}
+
+Candidate winograd_candidate(const SharedStep& step, const DirectSetup& direct, Isa isa,
+                             const WinogradBlocking& blocking,
+                             const std::shared_ptr<WinogradWeights>& derived) {
+  return {fmt::format("winograd{}_{} m{} n{}", blocking.m, name_of(isa), blocking.tiles,
+                      blocking.columns),
+          [=](const Bindings& bindings, int threads) {
+            const Tensor& panels = step->constants[step->program.anchor->operands[1].input]->stored;
+            const WinogradSetup setup = {.m = blocking.m,
+                                         .transforms = winograd_transforms(isa, blocking.m),
+                                         .microkernel = microkernels(isa, Arithmetic::kFloat)[0],
+                                         .block_tiles = blocking.tiles,
+                                         .block_columns = blocking.columns,
+                                         .weights = derived->get(panels, isa, blocking.m),
+                                         .epilogue = direct.epilogue};
+            const Geometry geometry = geometry_of(step, bindings);
+            auto fallback =
+                std::make_unique<DirectConvolution>(*step, geometry, direct, bindings, threads);
+            return std::make_unique<WinogradConvolution>(step->program, geometry, setup,
+                                                         std::move(fallback), bindings, threads);
           }};
 }
 
@@ -112,25 +136,7 @@ std::vector<Candidate> convolution_candidates(const SharedStep& step, Isa isa,
   std::map<int64_t, Candidate> defaults = {{1, candidates[0]}};
   for (const WinogradBlocking& blocking : kWinogradBlockings) {
     if (!direct.is_packed || !suits_winograd(op, *weights, blocking.m)) continue;
-    const WinogradSetup setup = {blocking.m,
-                                 winograd_transforms(isa, blocking.m),
-                                 microkernels(isa, Arithmetic::kFloat)[0],
-                                 blocking.tiles,
-                                 blocking.columns,
-                                 nullptr,
-                                 direct.epilogue};
-    candidates.push_back({fmt::format("winograd{}_{} m{} n{}", blocking.m, name_of(isa),
-                                      blocking.tiles, blocking.columns),
-                          [step, setup, derived, isa, panels = weights->stored](
-                              const Bindings& bindings, int threads) {
-                            const Anchor& bound = *step->program.anchor;
-                            WinogradSetup ready = setup;
-                            ready.weights = derived->get(panels, isa, setup.m);
-                            return std::make_unique<WinogradConvolution>(
-                                step->program,
-                                Geometry::of(bound, std::get<Conv>(bound.op).sliding, bindings),
-                                std::move(ready), bindings, threads);
-                          }});
+    candidates.push_back(winograd_candidate(step, direct, isa, blocking, derived));
     defaults.emplace(blocking.m, candidates.back());
   }
   if (defaults.size() > 1) candidates.insert(candidates.begin(), by_estimate(step, defaults));

@@ -55,8 +55,10 @@ std::shared_ptr<const Tensor> WinogradWeights::get(const Tensor& panels, Isa isa
 }
 
 WinogradConvolution::WinogradConvolution(const Program& program, const Geometry& geometry,
-                                         WinogradSetup setup, const Bindings& bindings, int threads)
+                                         WinogradSetup setup, std::unique_ptr<BoundKernel> direct,
+                                         const Bindings& bindings, int threads)
     : setup_(std::move(setup)),
+      direct_(std::move(direct)),
       geometry_(geometry),
       tiles_(in_tiles(geometry, setup_.m)),
       side_(setup_.m + 2),
@@ -77,12 +79,14 @@ WinogradConvolution::WinogradConvolution(const Program& program, const Geometry&
                                                             setup_.m * sums_stride_ * kFloat)) {}
 
 void WinogradConvolution::run(const Launch& launch) const {
+  std::atomic<bool> is_finite = true;
   launch.pool.parallel_for(boxes_.count() * column_tasks_, [&](int64_t index, int thread) {
-    run_task(launch, index, launch.scratch[thread]);
+    if (!run_task(launch, index, launch.scratch[thread])) is_finite = false;
   });
+  if (!is_finite) direct_->run(launch);
 }
 
-void WinogradConvolution::run_task(const Launch& launch, int64_t index, std::byte* scratch) const {
+bool WinogradConvolution::run_task(const Launch& launch, int64_t index, std::byte* scratch) const {
   const Box box = boxes_[index / column_tasks_];
   const auto [first, panels] =
       even_part(ceil_div(columns_, kPanelColumns), column_tasks_, index % column_tasks_);
@@ -92,8 +96,10 @@ void WinogradConvolution::run_task(const Launch& launch, int64_t index, std::byt
     const int64_t count = std::min(step, first + panels - panel);
     const int64_t column = panel * kPanelColumns;
     multiply(box.rows, panel, count, scratch);
-    finish(launch, box, column, std::min(count * kPanelColumns, columns_ - column), scratch);
+    if (!finish(launch, box, column, std::min(count * kPanelColumns, columns_ - column), scratch))
+      return false;
   }
+  return true;
 }
 
 void WinogradConvolution::transform_inputs(const Launch& launch, const Box& box,
@@ -148,7 +154,7 @@ void WinogradConvolution::multiply(int64_t tiles, int64_t first_panel, int64_t p
   }
 }
 
-void WinogradConvolution::finish(const Launch& launch, const Box& box, int64_t first_column,
+bool WinogradConvolution::finish(const Launch& launch, const Box& box, int64_t first_column,
                                  int64_t columns, std::byte* scratch) const {
   const int64_t m = setup_.m;
   const int64_t height = geometry_.axes[kHeight].outputs;
@@ -162,7 +168,7 @@ void WinogradConvolution::finish(const Launch& launch, const Box& box, int64_t f
     for (int64_t y = box.first[kHeight]; y < box.first[kHeight] + box.count[kHeight]; ++y) {
       Square<float> to = {lines.row<float>(0), lines.stride / kFloat, sums_stride_};
       for (int64_t x = 0; x < box.count[kWidth]; ++x) {
-        setup_.transforms.outputs(from, to, columns);
+        if (!setup_.transforms.outputs(from, to, columns)) return false;
         from.data += sums_stride_;
         to.data += m * sums_stride_;
       }
@@ -173,6 +179,7 @@ void WinogradConvolution::finish(const Launch& launch, const Box& box, int64_t f
       }
     }
   }
+  return true;
 }
 
 }  // namespace quench::cpu

@@ -2,8 +2,12 @@
 //
 // A task transforms a box of tiles. Then, for a block of columns at a time, it takes one product
 // for each point of a tile, and transforms the sums to outputs.
+//
+// The transforms spread an infinity or a NaN over a whole tile. If one turns up, the direct
+// algorithm computes the step again.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -41,19 +45,23 @@ struct WinogradSetup {
 class WinogradConvolution : public BoundKernel {
  public:
   WinogradConvolution(const Program& program, const Geometry& geometry, WinogradSetup setup,
-                      const Bindings& bindings, int threads);
+                      std::unique_ptr<BoundKernel> direct, const Bindings& bindings, int threads);
 
-  size_t scratch_bytes() const override { return scratch_bytes_; }
+  size_t scratch_bytes() const override {
+    return std::max(scratch_bytes_, direct_->scratch_bytes());
+  }
   void run(const Launch& launch) const override;
 
  private:
-  void run_task(const Launch& launch, int64_t index, std::byte* scratch) const;
+  // This and finish() return whether all sums were finite.
+  bool run_task(const Launch& launch, int64_t index, std::byte* scratch) const;
   void transform_inputs(const Launch& launch, const Box& box, std::byte* scratch) const;
   void multiply(int64_t tiles, int64_t first_panel, int64_t panels, std::byte* scratch) const;
-  void finish(const Launch& launch, const Box& box, int64_t first_column, int64_t columns,
+  bool finish(const Launch& launch, const Box& box, int64_t first_column, int64_t columns,
               std::byte* scratch) const;
 
   WinogradSetup setup_;
+  std::unique_ptr<BoundKernel> direct_;
   Geometry geometry_;
   // The same, with a tile as each output.
   Geometry tiles_;

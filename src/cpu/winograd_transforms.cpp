@@ -79,7 +79,11 @@ HWY_INLINE void outputs_4(const Floats* m, Floats* y) {
 
 // kLine along the lines, then down the columns.
 template <int kFrom, int kTo, void (*kLine)(const Floats*, Floats*)>
-void transform(Square<const float> from, Square<float> to, int64_t channels) {
+bool transform(Square<const float> from, Square<float> to, int64_t channels) {
+  constexpr bool kIsOfOutputs = kTo < kFrom;
+  // Zero times a result is NaN unless that is finite.
+  Floats checks[kTo];
+  for (Floats& check : checks) check = splat(0);
   for (int64_t c = 0; c < channels; c += kLanes) {
     Floats lines[kFrom][kTo];
     Floats in[kFrom];
@@ -96,9 +100,14 @@ void transform(Square<const float> from, Square<float> to, int64_t channels) {
       for (int y = 0; y < kFrom; ++y) in[y] = lines[y][x];
       kLine(in, out);
       QUENCH_UNROLL
-      for (int y = 0; y < kTo; ++y) hn::StoreU(out[y], kFloats, target + y * to.line_step);
+      for (int y = 0; y < kTo; ++y) {
+        hn::StoreU(out[y], kFloats, target + y * to.line_step);
+        if (kIsOfOutputs) checks[y] = add_scaled(0, out[y], checks[y]);
+      }
     }
   }
+  for (int y = 1; y < kTo; ++y) checks[0] = Add(checks[0], checks[y]);
+  return hn::AllFalse(kFloats, hn::IsNaN(checks[0]));
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ struct Square {
   int64_t step = 0;
 };
 
-using Transform = void (*)(Square<const float> from, Square<float> to, int64_t channels);
+// Returns whether all that it wrote is finite; only the transform of outputs looks.
+using Transform = bool (*)(Square<const float> from, Square<float> to, int64_t channels);
 
 struct WinogradTransforms {
   Transform inputs;

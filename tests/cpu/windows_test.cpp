@@ -125,6 +125,15 @@ TEST(Convolution, ByWinogradsAlgorithmTakesTilesThatOverhang) {
   });
 }
 
+TEST(Convolution, KeepsAnInfinityToTheWindowsThatHoldIt) {
+  Builder b;
+  const Graph graph = graph_of(
+      {b.add(Conv{plain_sliding({3, 3})}, {input(b, {1, 12, 12, 16}), weights(b, {144, 16})})});
+  std::vector<Tensor> inputs = random_inputs(graph);
+  inputs[0].mutable_elements<float>()[1000] = INFINITY;
+  expect_reference_results(graph, inputs);
+}
+
 TEST(Convolution, IsDepthwiseWithTheCommonWindowsAlongLinesOfAnyLength) {
   for_each_draw(30, [](Builder& b, Draw& draw) {
     const int64_t side = draw.among({3, 3, 5, 7});
