@@ -70,7 +70,9 @@ Rewrite fold_scale_into_conv(const Match& m) {
     Value conv = scaled;
     std::optional<Tensor> bias;
     for (const auto& [sums, addend] : either_order(scaled, kAdd)) {
-      if (sums.as<Conv>() != nullptr && (bias = constant_per_column(addend))) conv = sums;
+      if (sums.as<Conv>() == nullptr || !constant_per_column(addend)) continue;
+      conv = sums;
+      bias = constant_per_column(addend);
     }
     if (conv.as<Conv>() == nullptr || plain_constant(conv.operand(1)) == nullptr) continue;
     if (!m.has_one_user(conv) || !m.has_one_user(scaled))

@@ -168,6 +168,44 @@ def test_any_sequence_of_blocks_agrees_with_onnx_runtime(quench: Quench, seed: i
     assert all(step["kernel"] != "reference" for step in quench.inspect(compiled)["steps"])
 
 
+def rearranged(n: Network, choose: random.Random, x: str, shape: list[int]) -> tuple[str, list]:
+    """Applies any one view, reduction or broadcast."""
+    axis, like = choose.randrange(len(shape)), np.zeros(shape)
+    kind = choose.choice(["turn", "turn", "split", "join", "slice", "scale", "reduce", "concat"])
+    if kind == "turn":
+        order = choose.sample(range(len(shape)), len(shape))
+        return n.op("Transpose", x, perm=order), list(like.transpose(order).shape)
+    if kind == "split" and len(shape) < 6:
+        part = choose.choice([d for d in range(1, shape[axis] + 1) if shape[axis] % d == 0])
+        shape = [*shape[:axis], part, shape[axis] // part, *shape[axis + 1 :]]
+        return n.op("Reshape", x, shape), shape
+    if kind == "join" and axis > 0:
+        shape = [*shape[: axis - 1], shape[axis - 1] * shape[axis], *shape[axis + 1 :]]
+        return n.op("Reshape", x, shape), shape
+    if kind == "slice":
+        return n.op("Slice", x, [-1], [-999], [axis], [-2]), [
+            (size + 1) // 2 if i == axis else size for i, size in enumerate(shape)
+        ]
+    if kind == "concat":
+        joined = n.op("Concat", x, n.op("Tanh", x), axis=axis)
+        return joined, list(np.concatenate([like, like], axis).shape)
+    if kind == "reduce":
+        axes = sorted({axis, choose.randrange(len(shape))})
+        return n.op("Sub", x, n.op(choose.choice(["ReduceMean", "ReduceMax"]), x, axes)), shape
+    return n.op("Mul", n.draw(*(choose.choice([1, size]) for size in shape)), x), shape
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_views_after_a_convolution_agree_with_onnx_runtime(quench: Quench, seed: int) -> None:
+    choose, n = random.Random(seed), Network()
+    channels, stride = choose.choice([1, 6, 16]), choose.choice([1, 2, 6])
+    x = n.conv("x", outputs=channels, strides=[stride, 2])
+    shape = [1, channels, 6 // stride, 4]
+    for _ in range(8):
+        x, shape = rearranged(n, choose, x, shape)
+    check_model(quench, *n.build([x], False))
+
+
 def test_shared_weights_are_stored_once(quench: Quench) -> None:
     n = Network()
     wide = n.conv("x", 1, outputs=128)
