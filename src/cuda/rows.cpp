@@ -15,6 +15,7 @@ struct Tiling {
   int run;
   // For each thread; 0 if the row is read again for each pass.
   int held_runs;
+  int team_rows = 1;
 
   int threads() const { return std::max(team, 128); }
 };
@@ -45,6 +46,18 @@ std::vector<Tiling> tilings_for(const Rows& rows, const Gpu& gpu, int64_t typica
       std::clamp<int64_t>(typical_rows * columns / run / (512 * gpu.multiprocessors), 1, 3);
   std::ranges::stable_sort(
       tilings, {}, [&](const Tiling& tiling) { return std::abs(tiling.held_runs - wanted); });
+
+  // Fetching a norm's gains and biases for each row costs more than fetching the row.
+  const int shared_bytes = operand_bytes(rows.functor, Span::kPerColumn);
+  const Tiling best = tilings[0];
+  const bool fills_the_gpu = typical_rows * best.team >= int64_t{1024} * gpu.multiprocessors;
+  for (const int team_rows : {3, 2}) {
+    const int bytes =
+        element_bytes + (team_rows - 1) * operand_bytes(rows.functor, Span::kPerElement);
+    if (shared_bytes == 0 || bytes * run * best.held_runs > 512) continue;
+    tilings.insert(fills_the_gpu ? tilings.begin() : tilings.end(),
+                   {best.team, run, best.held_runs, team_rows});
+  }
   return tilings;
 }
 
@@ -54,6 +67,7 @@ RowsCandidate candidate_for(const Rows& rows, const Tiling& tiling, const Gpu& g
                             .integer("kTeam", tiling.team)
                             .integer("kRun", tiling.run)
                             .integer("kHeldRuns", tiling.held_runs)
+                            .integer("kTeamRows", tiling.team_rows)
                             .integer("kThreads", tiling.threads());
   const auto prepare = [=](const RowsParameters& call) -> Launch {
     if (checked_size(call.columns, "columns") != rows.columns.value_or(call.columns)) {
@@ -62,12 +76,12 @@ RowsCandidate candidate_for(const Rows& rows, const Tiling& tiling, const Gpu& g
     }
     if (checked_size(call.rows, "rows") == 0) return {};
     if (call.columns > 0) check_arguments(rows.functor, call.functor);
-    return {.blocks = ceil_div(call.rows, tiling.threads() / tiling.team),
+    return {.blocks = ceil_div(call.rows, tiling.threads() / tiling.team * tiling.team_rows),
             .threads = tiling.threads(),
             .parameters = std::make_shared<RowsParameters>(call)};
   };
-  return {fmt::format("rows team={}", tiling.team), instantiate_rows(gpu, config, rows.functor),
-          prepare};
+  return {fmt::format("rows team={} rows={}", tiling.team, tiling.team_rows),
+          instantiate_rows(gpu, config, rows.functor), prepare};
 }
 
 }  // namespace

@@ -2,7 +2,8 @@
 //
 // A team of Config::kTeam threads takes a row, in runs of Config::kRun. A row that fits is read
 // once and held in registers, where the compiler also keeps what several of the functor's passes
-// compute alike. A longer row, or one of unknown length, is read again for each pass.
+// compute alike. A longer row, or one of unknown length, is read again for each pass. A team
+// may hold several rows, which then share one copy of the per-column operands.
 #pragma once
 
 #include "functor.cuh"
@@ -20,24 +21,25 @@ class Row {
  public:
   // The values of the operands that are the same all along the row.
   Point<Operands> start;
-  const int columns;
+  int columns;
 
   // Rows past the end repeat the last and store nothing, since their threads are needed in sums.
-  QUENCH_INLINE Row(const RowsParameters& parameters, int row)
-      : columns(Config::kColumns > 0 ? Config::kColumns : parameters.columns),
-        arguments_(parameters.functor),
-        exists_(row < parameters.rows) {
+  // `earlier` is null, or a row that holds the per-column operands already.
+  QUENCH_INLINE void begin(const RowsParameters& parameters, int row, const Row* earlier) {
+    columns = Config::kColumns > 0 ? Config::kColumns : parameters.columns;
+    arguments_ = &parameters.functor;
+    exists_ = row < parameters.rows;
     start.row = min(row, parameters.rows - 1);
     start.column = 0;
-    start.sizes = arguments_.sizes;
+    start.sizes = arguments_->sizes;
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
       if constexpr (!kVariesAlongRow<Operand>) {
         item<kIndex>(start.values) =
-            load_for_row<Operand>(arguments_.operands[kIndex], start.row, true);
+            load_for_row<Operand>(arguments_->operands[kIndex], start.row, true);
       }
     });
 #pragma unroll
-    for (int slot = 0; slot < Config::kHeldRuns; ++slot) load(slot, column_of(slot));
+    for (int slot = 0; slot < Config::kHeldRuns; ++slot) load(slot, column_of(slot), earlier);
   }
 
   // Combines value_at(x) over the row, in a fixed order. Every thread gets the result.
@@ -85,7 +87,7 @@ class Row {
   QUENCH_INLINE void store(const What& what) {
     using Output = Item<kIndex, Functor::Outputs>;
     using Element = typename Output::Element;
-    const Address output = arguments_.outputs[kIndex];
+    const Address output = arguments_->outputs[kIndex];
     if constexpr (Output::kSpan == Span::kPerRow) {
       store_one<Element>(output, start.row, what, exists_ && threadIdx.x % kTeam == 0);
     } else {
@@ -110,12 +112,15 @@ class Row {
   QUENCH_INLINE bool has(int column) const { return column < columns; }
   QUENCH_INLINE i64 index_of(int column) const { return i64{start.row} * columns + column; }
 
-  QUENCH_INLINE void load(int slot, int column) {
+  QUENCH_INLINE void load(int slot, int column, const Row* earlier) {
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
       if constexpr (kVariesAlongRow<Operand>) {
-        const i64 index = Operand::kSpan == Span::kPerColumn ? column : index_of(column);
-        item<kIndex>(held_).slots[slot] = load_run<typename Operand::Element, kRun>(
-            arguments_.operands[kIndex], index, has(column));
+        constexpr bool kShared = Operand::kSpan == Span::kPerColumn;
+        item<kIndex>(held_).slots[slot] =
+            kShared && earlier != nullptr ? item<kIndex>(earlier->held_).slots[slot]
+                                          : load_run<typename Operand::Element, kRun>(
+                                                arguments_->operands[kIndex],
+                                                kShared ? column : index_of(column), has(column));
       }
     });
   }
@@ -128,7 +133,7 @@ class Row {
     } else {
 #pragma unroll 4
       for (int column = column_of(0); has(column); column += kTeam * kRun) {
-        load(0, column);
+        load(0, column, nullptr);
         visit(0, column);
       }
     }
@@ -145,7 +150,7 @@ class Row {
     return x;
   }
 
-  const FunctorArguments& arguments_;
+  const FunctorArguments* arguments_;
   bool exists_;
   Wrapped<Held, Operands> held_;
 };
@@ -161,8 +166,13 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
   let_next_kernel_start();
   await_earlier_kernels();
   const u32 block = in_order(parameters.direction, blockIdx.x, gridDim.x);
-  Row row(parameters, block * (Config::kThreads / kTeam) + threadIdx.x / kTeam);
-  Functor::apply(row);
+  const int first = (block * (Config::kThreads / kTeam) + threadIdx.x / kTeam) * Config::kTeamRows;
+  Row held[Config::kTeamRows];
+#pragma unroll
+  for (int i = 0; i < Config::kTeamRows; ++i)
+    held[i].begin(parameters, first + i, i > 0 ? held : nullptr);
+#pragma unroll
+  for (Row& row : held) Functor::apply(row);
 }
 
 }  // namespace quench::cuda
