@@ -78,6 +78,8 @@ Graph expose_products(const Graph& graph) {
     if (const auto* conv = node.as<Conv>()) return exposed_conv(*conv, operands);
     if (node.as<Pool>() != nullptr && has_no_kernel(operands[0]))
       return decompose(node.op, operands);
+    if (is_any<Softmax, LayerNorm, Gelu>(node.op) && operands[0].dtype() == DType::kF64)
+      return decompose(node.op, operands);
     if (node.as<MatMul>() != nullptr) return with_weights_on_the_right(operands[0], operands[1]);
     return Value();
   });

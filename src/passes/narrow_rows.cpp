@@ -78,7 +78,8 @@ std::vector<Part> parts_to_compute(const Graph& graph) {
     Part& own = parts[node->output];
     std::vector<Part> needed = own ? parts_needed(graph, *node, *own) : std::vector<Part>();
     if (needed.empty()) std::fill_n(&own, node->output_count, std::nullopt);
-    if (node->as<Slice>() != nullptr && !uses_any(node->op, late_symbols)) needed = {*node->as<Slice>()};
+    if (node->as<Slice>() != nullptr && !uses_any(node->op, late_symbols))
+      needed = {*node->as<Slice>()};
     needed.resize(node->inputs.size());
     for (size_t i = 0; i < needed.size(); ++i) read(node->inputs[i], needed[i]);
   }
