@@ -25,7 +25,7 @@ struct Nvrtc {
 };
 
 Nvrtc open_nvrtc() {
-  const Library library = open_component({.title = "NVRTC, which compiles the GPU's kernels,",
+  const Library library = open_component({.title = "NVIDIA's compiler NVRTC",
                                           .stem = "nvrtc",
                                           .package = "cuda-nvrtc",
                                           .companion = "libnvrtc-builtins.so."});
