@@ -106,6 +106,16 @@ TEST(Regions, ASymbolCannotBeUsedAheadOfItsBarrierOrDefinedTwice) {
   EXPECT_THROW(parsed(sizes + read(1) + read(2) + "output \"y\" %0 }"), Error);
 }
 
+TEST(Concat, TakesAPieceFromTheReferenceEvaluator) {
+  Builder b;
+  const Value x = input(b, {2, 3, 4}, DType::kF64);
+  const Graph graph = graph_of({concat({{x, applied(Softmax{}, x)}}, 1)});
+  const Plan plan = plan_of(graph);
+  EXPECT_EQ(plan.steps[0].candidates[0].name, "reference");
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  EXPECT_TRUE(are_close(run_plan(plan, inputs), evaluate(graph, inputs)));
+}
+
 // Pieces of every origin, some of them used elsewhere too, joined along any axis.
 TEST(Concat, StoresEveryPieceInItsPlace) {
   std::mt19937 random(4);
