@@ -143,8 +143,7 @@ class LoopTranslation {
     if (!are_alike(outcome.carried, initial_)) {
       fail(ErrorCode::kUnsupported,
            "its body changes the rank of a value or the length of a sequence, which needs a "
-           "constant "
-           "number of iterations, at most {}; fix the sizes with --shape",
+           "constant number of iterations, at most {}; fix the sizes with --shape",
            kMostUnrolled);
     }
     if (learns_from(outcome)) return std::nullopt;
