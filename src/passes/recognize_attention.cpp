@@ -1,5 +1,3 @@
-#include <ranges>
-
 #include "base/dtype.h"
 #include "ir/compose.h"
 #include "ir/match.h"
@@ -69,7 +67,7 @@ std::vector<Value> operands_of(const Scores& scores, Value q, Value k, Value v) 
   const Value values = without_repeated_heads(operands[2]);
   if (keys.dim(1) == values.dim(1)) operands = {operands[0], keys, values};
   const size_t most = scores.replacement ? 4 : 5;
-  for (const Value mask : scores.masks | std::views::reverse) {
+  for (const Value mask : std::vector<Value>(scores.masks.rbegin(), scores.masks.rend())) {
     if (operands.size() < most) {
       operands.push_back(by_head(mask));
     } else {
