@@ -1,16 +1,31 @@
-"""What the benchmark commands share: a type of argument, and how they end on an error."""
+"""What the benchmark commands share: their common arguments, and how they end on an error."""
 
 import argparse
 import shlex
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not positive")
     return int(text)
+
+
+def parse_with_paths(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds --quench and --json to a parser that has --data, and checks the paths."""
+    add = parser.add_argument
+    add("--quench", type=Path, default="build/quench", metavar="PATH", help="default build/quench")
+    add("--json", type=Path, metavar="FILE", help="also write the figures, with every round's")
+    arguments = parser.parse_args()
+
+    if not arguments.data.is_dir():
+        parser.error(f"{arguments.data} is not a folder")
+    if not arguments.quench.is_file():
+        parser.error(f"{arguments.quench} does not exist; build it with `make`, or give --quench")
+    return arguments
 
 
 def run_command(command: Callable[[], None]) -> None:

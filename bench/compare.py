@@ -9,7 +9,7 @@ import numpy as np
 
 import environment
 import report
-from command_line import positive, run_command
+from command_line import parse_with_paths, positive, run_command
 from contender import Contender, Workload
 from measure import Comparison, Schedule, compare
 from models import EXPORTERS, MODELS, Model, onnx_file
@@ -48,14 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--calibration-samples", type=positive, default=32, metavar="N", help="default 32")
     add("--threads", nargs="+", type=positive, default=[1, 2], metavar="N", help="default 1 2")
     add("--rounds", type=positive, default=5, metavar="N", help="default 5")
-    add("--quench", type=Path, default="build/quench", metavar="PATH", help="default build/quench")
-    add("--json", type=Path, metavar="FILE", help="also write the figures, with every round's")
-    arguments = parser.parse_args()
-
-    if not arguments.data.is_dir():
-        parser.error(f"{arguments.data} is not a folder")
-    if not arguments.quench.is_file():
-        parser.error(f"{arguments.quench} does not exist; build it with `make`, or give --quench")
+    arguments = parse_with_paths(parser)
     if arguments.calibration_samples > CALIBRATION_SAMPLES:
         parser.error(f"there are only {CALIBRATION_SAMPLES} calibration samples")
     for name in arguments.models:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import environment
 import float_report
-from command_line import positive, run_command
+from command_line import parse_with_paths, positive, run_command
 from float_measure import Job, measure
 from pretrained_models import PRETRAINED_MODELS
 from seeded_models import SEEDED_MODELS
@@ -45,15 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, default=3, metavar="N", help="default 3")
     add("--check-only", action="store_true", help="time nothing")
     add("--tune", choices=("off", "fast", "max"), default="fast", help="default fast")
-    add("--quench", type=Path, default="build/quench", metavar="PATH", help="default build/quench")
-    add("--json", type=Path, metavar="FILE", help="also write the figures, with every round's")
-    arguments = parser.parse_args()
-
-    if not arguments.data.is_dir():
-        parser.error(f"{arguments.data} is not a folder")
-    if not arguments.quench.is_file():
-        parser.error(f"{arguments.quench} does not exist; build it with `make`, or give --quench")
-    return arguments
+    return parse_with_paths(parser)
 
 
 def model_names(words: list[str]) -> list[str]:
