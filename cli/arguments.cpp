@@ -13,7 +13,8 @@ namespace {
 constexpr const char* kDataHelp =
     "an .npz keyed by input name, an .npy, NAME=FILE, or a folder of such files";
 constexpr const char* kCommandsHelp =
-    "name a command: compile, run, bench, eval, inspect or operators\nsee `quench --help`";
+    "name a command: compile, run, bench, eval, inspect, export, doctor or operators\nsee `quench "
+    "--help`";
 
 [[noreturn]] void fail_on_usage(const std::string& message) {
   throw Error(ErrorCode::kInvalidArgument, message);
@@ -91,13 +92,19 @@ class Parser {
     add_list(eval, "--input", arguments_.input, kDataHelp, "DATA");
     eval->add_option("--labels", arguments_.labels, "a class for each sample, as .npy or text")
         ->type_name("FILE");
-    eval->add_option("--mask", arguments_.mask, "the input that is 0 at padded positions")
-        ->type_name("INPUT");
+    eval->add_flag("--layers", arguments_.layers, "also give each layer's error, worst first");
 
     CLI::App* inspect = add_command("inspect", "List a model's inputs, outputs and steps");
     add_list(inspect, "--input", arguments_.input, "the inputs of one call; default: generated",
              "DATA");
 
+    add_command("export", "Write a model as standard ONNX")
+        ->add_option("-o,--output", arguments_.output, "the .onnx file to write")
+        ->required()
+        ->type_name("FILE");
+
+    app_.add_subcommand("doctor", "Show the instruction sets, GPUs and libraries that were found")
+        ->add_flag("--json", arguments_.json, "print one JSON object");
     app_.add_subcommand("operators", "List the ONNX operators that quench supports")
         ->add_flag("--json", arguments_.json, "print one JSON object");
   }
@@ -120,9 +127,10 @@ class Parser {
     if (app_.get_subcommands().empty()) fail_on_usage(kCommandsHelp);
     const CLI::App& command = *app_.get_subcommands()[0];
     arguments_.command = command.get_name();
-    if (arguments_.command == "operators") return arguments_;
+    if (command.get_option_no_throw("MODEL") == nullptr) return arguments_;
     for (const char* flag :
-         {"--quant", "--calib", "--target", "--tune", "--keep-float", "--dump"}) {
+         {"--quant", "--calib", "--stats", "--save-stats", "--ranges", "--effort", "--precision",
+          "--target", "--tune", "--keep-float", "--dump"}) {
       if (arguments_.compile_flag.empty() && command.count(flag) > 0)
         arguments_.compile_flag = flag;
     }
@@ -138,9 +146,9 @@ class Parser {
   }
 
   // One value for each time that the flag is given.
-  static CLI::Option* add_list(CLI::App* command, const char* flag,
-                               std::vector<std::string>& values, const char* help,
-                               const char* type) {
+  template <class T>
+  static CLI::Option* add_list(CLI::App* command, const char* flag, std::vector<T>& values,
+                               const char* help, const char* type) {
     return command->add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
   }
 
@@ -158,11 +166,31 @@ class Parser {
     CompileOptions& options = arguments_.compile;
     command->add_option("MODEL", arguments_.model, model_help)->required()->type_name("");
     for (CLI::Option* option : {
-             command->add_option("--quant", options.quant, "default none")->type_name("none|int8"),
-             add_list(command, "--calib", arguments_.calib, "samples that improve the quantization",
-                      "DATA"),
+             command->add_option("--quant", options.quant, "default none")
+                 ->type_name("none|int8|int8-static|int8-weight|fp8|fp8-static"),
+             add_list(command, "--calib", arguments_.calib,
+                      "samples, which the static schemes need and the others gain by", "DATA"),
+             command->add_option("--mask", options.mask, "the input that is 0 at padded positions")
+                 ->type_name("INPUT"),
+             add_list(command, "--stats", options.stats,
+                      "saved statistics, merged with those of --calib", "FILE"),
+             command
+                 ->add_option("--save-stats", options.save_stats,
+                              "write the statistics, for --stats")
+                 ->type_name("FILE"),
+             command
+                 ->add_option("--ranges", options.ranges,
+                              "how static scales are found; default auto, the best for each tensor")
+                 ->type_name("auto|minmax|percentile|entropy|mse"),
+             command->add_option("--effort", options.effort, "max adds the slow accuracy repairs")
+                 ->type_name("normal|max"),
+             command
+                 ->add_option(
+                     "--precision", options.precision,
+                     "of what stays float; default the model's own, and bf16 on cuda with --quant")
+                 ->type_name("f32|tf32|bf16|f16"),
              command->add_option("--target", options.target, "default cpu, this machine's")
-                 ->type_name("cpu|cpu:avx2|cpu:dot"),
+                 ->type_name("cpu|cpu:avx2|cpu:dot|cuda|cuda:sm_90"),
              add_list(command, "--dim", dims_, "fix or bound an open size",
                       "NAME=N|NAME=LOW..HIGH"),
              add_list(command, "--shape", shapes_, "fix an input's shape", "INPUT=1x3x224x224"),
@@ -180,9 +208,8 @@ class Parser {
              command->add_option("--threads", arguments_.threads, "default: all available")
                  ->check(CLI::Range(1, 1024).description(""))
                  ->type_name("N"),
-             command->add_option("--device", device_, "where it runs")
-                 ->check(CLI::IsMember({"cpu"}).description(""))
-                 ->type_name("cpu"),
+             command->add_option("--device", options.device, "where it runs; default: its target")
+                 ->type_name("cpu|cuda[:N]"),
              command->add_flag("--json", arguments_.json, "print one JSON object"),
              command->add_flag("--quiet", arguments_.quiet, "print no progress"),
          }) {
@@ -195,7 +222,6 @@ class Parser {
   Arguments arguments_;
   std::vector<std::string> dims_;
   std::vector<std::string> shapes_;
-  std::string device_;
 };
 
 }  // namespace

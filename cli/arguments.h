@@ -15,7 +15,6 @@ struct Arguments {
   std::filesystem::path labels;
   std::vector<std::string> input;
   std::vector<std::string> calib;
-  std::string mask;
   std::optional<int64_t> batch;
   std::optional<int64_t> runs;
   // All but its data and its progress.
@@ -23,6 +22,7 @@ struct Arguments {
   // The first flag that was given and has a meaning only when compiling.
   std::string compile_flag;
   int threads = 0;
+  bool layers = false;
   bool json = false;
   bool quiet = false;
 };

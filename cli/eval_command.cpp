@@ -66,7 +66,7 @@ void eval_command(const Arguments& arguments, Console& console) {
     throw Error(ErrorCode::kInvalidArgument, "--labels needs --input");
   Dataset data = arguments.input.empty() ? Dataset() : Dataset::open(arguments.input);
   EvaluationOptions options = {
-      .mask = arguments.mask, .threads = arguments.threads, .progress = console.progress()};
+      .mask = arguments.compile.mask, .threads = arguments.threads, .progress = console.progress()};
   if (!arguments.labels.empty()) options.labels = read_labels(arguments.labels);
   const Model model = open_model(arguments, console);
   const Model reference = open_reference(arguments.against);
@@ -79,7 +79,7 @@ void eval_command(const Arguments& arguments, Console& console) {
 
   const Evaluation evaluation = evaluate(model, reference, data, options);
   console.end_progress();
-  if (!arguments.mask.empty() &&
+  if (!arguments.compile.mask.empty() &&
       std::ranges::none_of(evaluation.outputs, &OutputAgreement::masked)) {
     console.note(
         "note: --mask left nothing out, as no output has a value for each of its positions");

@@ -16,11 +16,26 @@ struct DimRange {
 
 // These mirror the flags of `quench compile`.
 struct CompileOptions {
-  // none, int8
+  // none, int8, int8-static, int8-weight, fp8, fp8-static
   std::string quant = "none";
   std::optional<Dataset> calib;
-  // cpu, cpu:avx2, cpu:dot
+  // The input that is 0 at padded positions of `calib`. By default it is found from the graph.
+  std::string mask;
+  // Files of statistics, which are merged with each other and with those of `calib`.
+  std::vector<std::filesystem::path> stats;
+  // Where to write the merged statistics.
+  std::filesystem::path save_stats;
+  // For static scales: auto, minmax, percentile, entropy, mse
+  std::string ranges = "auto";
+  // normal, max
+  std::string effort = "normal";
+  // Of what stays float: f32, tf32, bf16, f16. By default the model's own, and bf16 for a quantized
+  // model on a GPU.
+  std::string precision;
+  // cpu, cpu:avx2, cpu:dot, cuda, cuda:sm_90
   std::string target = "cpu";
+  // Where it is calibrated, tuned and then run: cpu, cuda, cuda:N. By default the target's kind.
+  std::string device;
   std::map<std::string, DimRange> dims;
   std::map<std::string, Extents> shapes;
   // off, fast, max

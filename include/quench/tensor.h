@@ -25,6 +25,8 @@ enum class DType : uint8_t {
   kU32,
   kU64,
   kBool,
+  // FP8 with four exponent bits and no infinity, as ONNX's float8e4m3fn.
+  kE4M3,
 };
 
 std::string_view name_of(DType dtype);

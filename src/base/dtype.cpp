@@ -6,8 +6,9 @@ namespace quench {
 namespace {
 
 // In the order of DType.
-constexpr std::array<std::string_view, 13> kNames = {
-    "f32", "f64", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"};
+constexpr std::array<std::string_view, 14> kNames = {"f32", "f64", "f16",  "bf16", "i8",
+                                                     "i16", "i32", "i64",  "u8",   "u16",
+                                                     "u32", "u64", "bool", "e4m3"};
 
 template <class From, class To>
 void convert_elements(const void* from, void* to, int64_t count) {

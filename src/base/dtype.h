@@ -6,7 +6,7 @@
 #include <optional>
 #include <type_traits>
 
-#include "base/half.h"
+#include "base/narrow_floats.h"
 #include "quench/tensor.h"
 
 namespace quench {
@@ -19,8 +19,9 @@ struct Bool {
 std::optional<DType> dtype_named(std::string_view name);
 
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+constexpr bool is_narrow_float(DType dtype) { return is_half(dtype) || dtype == DType::kE4M3; }
 constexpr bool is_float(DType dtype) {
-  return dtype == DType::kF32 || dtype == DType::kF64 || is_half(dtype);
+  return dtype == DType::kF32 || dtype == DType::kF64 || is_narrow_float(dtype);
 }
 constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::kBool; }
 
@@ -41,6 +42,7 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::kU16: return visitor(uint16_t{});
     case DType::kU32: return visitor(uint32_t{});
     case DType::kU64: return visitor(uint64_t{});
+    case DType::kE4M3: return visitor(Float8{});
     case DType::kBool: break;
   }
   // clang-format on
@@ -57,7 +59,8 @@ decltype(auto) visit_width(size_t bytes, const Visitor& visitor) {
 }
 
 template <class T>
-constexpr bool kIsHalf = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
+constexpr bool kIsNarrowFloat =
+    std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16> || std::is_same_v<T, Float8>;
 
 // As static_cast, but defined everywhere: a float out of an integer's range saturates, NaN gives 0.
 template <class To, class From>
@@ -66,11 +69,11 @@ To convert(From value) {
     return value;
   } else if constexpr (std::is_same_v<From, Bool>) {
     return convert<To>(static_cast<uint8_t>(value.byte != 0));
-  } else if constexpr (kIsHalf<From>) {
+  } else if constexpr (kIsNarrowFloat<From>) {
     return convert<To>(static_cast<float>(value));
   } else if constexpr (std::is_same_v<To, Bool>) {
     return Bool{static_cast<uint8_t>(value != 0)};
-  } else if constexpr (kIsHalf<To>) {
+  } else if constexpr (kIsNarrowFloat<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     using Limits = std::numeric_limits<To>;

@@ -70,8 +70,9 @@ void write_npz(const std::filesystem::path& path, std::span<const NamedTensor> a
     const auto add = [&] {
       if (!seen.insert(array.name).second)
         fail(ErrorCode::kInvalidArgument, "the name is repeated");
-      // NumPy has no bfloat16; float32 holds every such value exactly.
-      const bool widen = array.tensor.dtype() == DType::kBF16;
+      // NumPy has neither bfloat16 nor FP8; float32 holds every such value exactly.
+      const bool widen =
+          array.tensor.dtype() == DType::kBF16 || array.tensor.dtype() == DType::kE4M3;
       const Tensor tensor = widen ? cast(array.tensor, DType::kF32) : array.tensor;
       const std::string header = data::format_npy_header(tensor.dtype(), tensor.shape());
       archive.add(array.name + ".npy",

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "base/half.h"
+#include "base/narrow_floats.h"
 
 namespace quench {
 namespace {

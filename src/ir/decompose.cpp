@@ -31,10 +31,12 @@ Value per_element(Value parameter, const Extents& blocks, const Shape& shape) {
 
 Value definition(const Quantize& op, Operands operands) {
   const Value x = operands[0];
-  const Value zero_point = per_element(cast(operands[2], x.dtype()), op.blocks, x.shape());
-  // The cast saturates.
-  return cast(map(kRound, x / per_element(operands[1], op.blocks, x.shape())) + zero_point,
-              operands[2].dtype());
+  const Value steps = x / per_element(operands[1], op.blocks, x.shape());
+  const DType dtype = operands[2].dtype();
+  // The casts saturate.
+  if (is_float(dtype)) return cast(steps, dtype);
+  return cast(map(kRound, steps) + per_element(cast(operands[2], x.dtype()), op.blocks, x.shape()),
+              dtype);
 }
 
 Value definition(const Dequantize& op, Operands operands) {
@@ -46,7 +48,7 @@ Value definition(const Dequantize& op, Operands operands) {
 Value definition(const RowScale& op, Operands operands) {
   // In double, where no square overflows.
   const Value x = cast(operands[0], DType::kF64);
-  Value scale = row_reduce(kMax, map(kAbs, x)) / 127;
+  Value scale = row_reduce(kMax, map(kAbs, x)) / op.limit;
   if (op.chain_bounded) {
     const int last = x.rank() - 1;
     const Dim spans = floor_div(x.dim(last) + (kChainSpan - 1), kChainSpan);
@@ -64,9 +66,11 @@ Value definition(const RowScale& op, Operands operands) {
 
 // In each group, each output position is a row of (tap, channel).
 Value definition(const Conv& op, Operands operands) {
-  const Value windows =
-      windows_of(operands[0], op.sliding, operands[0].builder().scalar(operands[0].dtype(), 0));
+  const Value x = operands[0];
   const Value weights = operands[1];
+  const bool has_zero_point = x.dtype() == DType::kU8 && weights.dtype() == DType::kI8;
+  const double padding = has_zero_point ? static_cast<double>(op.summing.zero_point) : 0;
+  const Value windows = windows_of(x, op.sliding, x.builder().scalar(x.dtype(), padding));
   Shape shape(windows.shape().begin(), windows.shape().end() - 2);
   const Dim rows = product(shape);
   const Dim& depth = weights.dim(0);
@@ -75,7 +79,9 @@ Value definition(const Conv& op, Operands operands) {
       reshape(windows, {rows, windows.dim(-2), op.groups, floor_div(windows.dim(-1), op.groups)}),
       {2, 0, 1, 3});
   const Value matrices = reshape(weights, {depth, op.groups, floor_div(shape.back(), op.groups)});
-  const Value sums = matmul(reshape(by_group, {op.groups, rows, depth}), move_axis(matrices, 1, 0));
+  const Value sums =
+      x.builder().add(MatMul{.summing = op.summing},
+                      {reshape(by_group, {op.groups, rows, depth}), move_axis(matrices, 1, 0)});
   return reshape(move_axis(sums, 0, 1), shape);
 }
 
@@ -122,6 +128,11 @@ Value definition(const Gelu& op, Operands operands) {
 }
 
 Value definition(const Attention& op, Operands operands) {
+  if (const DType dtype = operands[0].dtype(); is_half(dtype)) {
+    std::vector<Value> wide;
+    for (const Value operand : operands) wide.push_back(cast(operand, DType::kF32));
+    return cast(definition(op, wide), dtype);
+  }
   // The query heads that share a head of `shared` are one tall matrix.
   const auto product = [](Value x, Value shared) {
     const Dim rows = floor_div(x.dim(1), shared.dim(1)) * x.dim(2);

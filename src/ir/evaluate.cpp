@@ -110,12 +110,14 @@ struct Evaluation {
     return result;
   }
 
-  Tensor operator()(const MatMul& /*op*/) const {
+  Tensor operator()(const MatMul& op) const {
     const DType dtype = in[0].dtype();
     if (is_float(dtype))
-      return cast(multiply_matrices<double>(in[0], in[1], DType::kF64, 0), dtype);
+      return cast(multiply_matrices<double>(in[0], in[1], DType::kF64, 0),
+                  op.summing.in_f32 ? DType::kF32 : dtype);
     const bool eight_bit = dtype != in[1].dtype();
-    return cast(multiply_matrices<uint64_t>(in[0], in[1], DType::kU64, eight_bit ? 128 : 0),
+    return cast(multiply_matrices<uint64_t>(in[0], in[1], DType::kU64,
+                                            eight_bit ? op.summing.zero_point : 0),
                 eight_bit ? DType::kI32 : dtype);
   }
 
@@ -129,7 +131,7 @@ struct Evaluation {
   Tensor operator()(const Attention& op) const { return by_definition(op); }
   Tensor operator()(const Resample& op) const { return by_definition(op); }
   Tensor operator()(const Conv& op) const {
-    return by_definition(Conv{bound(op.sliding), op.groups});
+    return by_definition(Conv{bound(op.sliding), op.groups, op.summing});
   }
   Tensor operator()(const Pool& op) const { return by_definition(Pool{op.op, bound(op.sliding)}); }
 

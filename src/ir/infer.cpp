@@ -146,7 +146,7 @@ class Inference {
     return one_per_row();
   }
 
-  Type operator()(const MatMul& /*op*/) const {
+  Type operator()(const MatMul& op) const {
     takes(2);
     const Shape& a = in_[0].shape;
     const Shape& b = in_[1].shape;
@@ -154,10 +154,7 @@ class Inference {
         b.size() == a.size() && b.size() > 2 && std::equal(b.begin(), b.end() - 2, a.begin());
     need(a.size() >= 2 && (b.size() == 2 || batched) && a.back() == b[b.size() - 2],
          "shapes [.., M, K] and [K, N] or [.., K, N]");
-    const bool eight_bit = in_[0].dtype == DType::kU8 && in_[1].dtype == DType::kI8;
-    need(eight_bit || (in_[0].dtype == in_[1].dtype && in_[0].dtype != DType::kBool),
-         "numbers of one type");
-    Type result = {eight_bit ? DType::kI32 : in_[0].dtype, a};
+    Type result = {sums_of(op.summing), a};
     result.shape.back() = b.back();
     return result;
   }
@@ -184,7 +181,7 @@ class Inference {
     takes(2);
     Type result = slid(op.sliding);
     const Shape& weights = in_[1].shape;
-    need(in_[0].dtype == in_[1].dtype && in_[0].dtype != DType::kBool, "numbers of one type");
+    result.dtype = sums_of(op.summing);
     const std::optional<Dim> channels = exact_div(result.shape.back(), op.groups);
     need(op.groups > 0 && channels && weights.size() == 2 &&
              weights[0] == product(op.sliding.kernel) * *channels &&
@@ -195,7 +192,10 @@ class Inference {
   }
 
   Type operator()(const Pool& op) const {
-    floats(3);
+    takes(1);
+    need(is_float(in_[0].dtype) ||
+             (op.op == ScalarOp::kMax && is_integer(in_[0].dtype) && size_of(in_[0].dtype) == 1),
+         "an array of floats");
     need(op.op == ScalarOp::kAdd || op.op == ScalarOp::kMax, "add or max");
     return slid(op.sliding);
   }
@@ -219,7 +219,10 @@ class Inference {
   Type operator()(const Attention& /*op*/) const {
     need(in_.size() >= 3 && in_.size() <= 5, "three to five operands");
     for (const Type& operand : in_) {
-      need(operand.rank() == 4 && is_float(operand.dtype) && operand.dtype == in_[0].dtype,
+      const bool is_wide_mask =
+          &operand - in_.data() >= 3 && is_half(in_[0].dtype) && operand.dtype == DType::kF32;
+      need(operand.rank() == 4 && is_float(operand.dtype) &&
+               (operand.dtype == in_[0].dtype || is_wide_mask),
            "floats of one type and rank 4");
     }
     const Shape& q = in_[0].shape;
@@ -287,6 +290,23 @@ class Inference {
     return in_[0];
   }
 
+  DType sums_of(const Summing& summing) const {
+    const DType a = in_[0].dtype;
+    const DType b = in_[1].dtype;
+    if (summing.in_f32) {
+      const auto fits = [](DType dtype) { return dtype == DType::kF32 || is_narrow_float(dtype); };
+      need(fits(a) && (fits(b) || b == DType::kI8), "floats of at most 32 bits");
+      return DType::kF32;
+    }
+    if (a == DType::kU8 && b == DType::kI8) {
+      need(summing.zero_point >= 0 && summing.zero_point <= UINT8_MAX,
+           "a zero point that is a byte");
+      return DType::kI32;
+    }
+    need(a == b && a != DType::kBool, "numbers of one type");
+    return a;
+  }
+
   Dim windows(const Dim& size, const Window& window) const {
     for (const Dim& step : {window.size, window.stride, window.dilation}) {
       check(Relation::kAtMost, 1, step, "needs a positive window size, stride and dilation");
@@ -322,8 +342,8 @@ class Inference {
                                            : floor_div(in_[0].shape[axis] - 1, blocks[axis]) + 1);
     }
     need(in_[1].shape == expected && in_[2].shape == expected && is_float(in_[1].dtype) &&
-             is_integer(in_[2].dtype),
-         "a float scale and an integer zero point for each block");
+             (is_integer(in_[2].dtype) || in_[2].dtype == DType::kE4M3),
+         "a float scale and an integer or e4m3 zero point for each block");
   }
 
   std::span<const Type> in_;

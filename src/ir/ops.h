@@ -132,13 +132,25 @@ struct Reduce {
   void fields(auto& f) { f("op", op); }
 };
 
-// (a [.., M, K], b [K, N] or [.., K, N]) of one type; or u8 by i8, which gives the exact
-// i32 sum of (a - 128) * b.
+// How a MatMul or a Conv adds its products up. Operands of one type give that type, unless:
+struct Summing {
+  // u8 by i8 gives the exact i32 sum of (a - zero_point) * b.
+  int64_t zero_point = 128;
+  // Floats of at most 32 bits, by such floats or by i8, give f32.
+  bool in_f32 = false;
+  void fields(auto& f) { f("zero_point", zero_point)("in_f32", in_f32); }
+};
+
+// (a [.., M, K], b [K, N] or [.., K, N])
 struct MatMul {
   static constexpr std::string_view kName = "matmul";
   // The rows of a - 128 are known to keep the norm bound of chain_bounds.h.
   bool chain_bounded = false;
-  void fields(auto& f) { f("chain_bounded", chain_bounded); }
+  Summing summing = {};
+  void fields(auto& f) {
+    f("chain_bounded", chain_bounded);
+    summing.fields(f);
+  }
 };
 
 // A named function of dense operands; routines.h has the table.
@@ -153,6 +165,7 @@ struct Host {
 // ---- Composites: decompose.cpp defines each through the ops above ----
 
 // (x, scale, zero_point) -> saturate(round(x / scale) + zero_point), in the zero point's type.
+// For e4m3 it is x / scale, cast; the zero point is zero.
 // Along each axis, blocks[axis] neighbouring elements share a scale; 0 means the whole axis.
 struct Quantize {
   static constexpr std::string_view kName = "quantize";
@@ -167,13 +180,14 @@ struct Dequantize {
   void fields(auto& f) { f("blocks", blocks); }
 };
 
-// The scale, with a last axis of size 1, at which each row fits -127..127 and, if asked for, the
-// norm bound of chain_bounds.h. It is at least kSmallest, and NaN for a row that is not finite.
+// The scale, with a last axis of size 1, at which each row fits -limit..limit and, if asked for,
+// the norm bound of chain_bounds.h. It is at least kSmallest, and NaN for a row that is not finite.
 struct RowScale {
   static constexpr std::string_view kName = "row_scale";
   static constexpr float kSmallest = 1e-36f;
   bool chain_bounded = false;
-  void fields(auto& f) { f("chain_bounded", chain_bounded); }
+  double limit = 127;
+  void fields(auto& f) { f("chain_bounded", chain_bounded)("limit", limit); }
 };
 
 // How a kernel slides over the spatial axes of x [N, spatial.., C]. Its positions are its taps.
@@ -188,18 +202,21 @@ struct Sliding {
   }
 };
 
-// (x [N, spatial.., C], weights [taps * C / groups, M]) -> [N, spatial.., M], padding with zeros.
+// (x [N, spatial.., C], weights [taps * C / groups, M]) -> [N, spatial.., M]. Padding adds nothing.
 struct Conv {
   static constexpr std::string_view kName = "conv";
   Sliding sliding;
   int64_t groups = 1;
+  Summing summing = {};
   void fields(auto& f) {
     sliding.fields(f);
     f("groups", groups);
+    summing.fields(f);
   }
 };
 
-// Folds each window of x [N, spatial.., C] with add or max. Padding does not count.
+// Folds each window of x [N, spatial.., C] with add or max. Padding does not count. Bytes can take
+// only max.
 struct Pool {
   static constexpr std::string_view kName = "pool";
   ScalarOp op = ScalarOp::kMax;
@@ -241,7 +258,7 @@ struct Gelu {
 // (q [B, H, M, D], k [B, H, N, D], v [B, H, N, E], optional mask [B, H, M, N]) ->
 // softmax(scale * q k' + mask) v, as [B, M, H, E]: the order that the next product reads.
 // k and v may have fewer heads, each serving a run of query heads. There may be two masks; only the
-// last can replace.
+// last can replace. With 16-bit floats the masks may be f32, as softmax and the sums are.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale = 1;

@@ -11,8 +11,8 @@ namespace {
 
 // The type that arithmetic on a stored T happens in.
 template <class T>
-using Computed =
-    std::conditional_t<kIsHalf<T>, float, std::conditional_t<std::is_same_v<T, Bool>, bool, T>>;
+using Computed = std::conditional_t<kIsNarrowFloat<T>, float,
+                                    std::conditional_t<std::is_same_v<T, Bool>, bool, T>>;
 
 template <class T>
 concept Float = std::floating_point<T>;

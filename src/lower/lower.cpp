@@ -18,6 +18,7 @@ void pack_for(const Backend& backend, Pipeline& pipeline) {
 Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
   Pipeline pipeline(std::move(graph), observer);
   pipeline.run("absorb_quantization", absorb_quantization);
+  backend.adapt(pipeline);
   pack_for(backend, pipeline);
   pipeline.run("move_concats", {{"compute_before_concat", compute_before_concat}})
       .run("insert_copies", insert_copies)

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/thread_pool.h"
+#include "passes/pipeline.h"
 #include "plan/program.h"
 
 namespace quench {
@@ -61,6 +62,9 @@ class Backend {
 
   // Tuning choices hold only where this is the same.
   virtual std::string machine() const = 0;
+
+  // Rewrites what it has no kernel for into what it has, before weights are packed and steps made.
+  virtual void adapt(Pipeline& /*pipeline*/) const {}
 
   virtual Layout weight_layout(DType dtype, const Extents& shape) const = 0;
 

@@ -98,11 +98,9 @@ ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
     return Tensor(dtype, shape, tensors[number].data(), file.owner);
   };
   const SharedBytes text = {read_section(file.bytes, manifest.at("graph")), {}};
-  ModelFile model = {parse(text.text(), find),
-                     manifest.at("target"),
-                     manifest.at("quant"),
-                     {manifest.at("tuned_on"), {}},
-                     manifest.at("frozen_inputs")};
+  ModelFile model = {parse(text.text(), find),     manifest.at("target"),
+                     manifest.at("quant"),         {manifest.at("tuned_on"), {}},
+                     manifest.at("frozen_inputs"), manifest.at("precision")};
   refuse_fused(model.graph);
   for (const Json& entry : manifest.at("tuning")) {
     model.choices.entries.push_back(
@@ -145,6 +143,7 @@ size_t write_model_file(const std::filesystem::path& path, const ModelFile& mode
   Json manifest = {{"writer", "quench " QUENCH_VERSION},
                    {"target", model.target},
                    {"quant", model.quant},
+                   {"precision", model.precision},
                    {"frozen_inputs", model.frozen_inputs},
                    {"graph", add_section(bytes_of(graph.text))},
                    {"tensors", Json::array()},

@@ -15,6 +15,8 @@ struct ModelFile {
   Choices choices;
   // Inputs of the ONNX model that have an initializer, and became constants.
   std::vector<std::string> frozen_inputs = {};
+  // Of what is not quantized.
+  std::string precision = "f32";
 };
 
 // Whether the file starts as a .qnch file does.
