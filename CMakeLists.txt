@@ -54,7 +54,6 @@ endforeach()
 
 # The GPU's tests and benchmark are programs of their own, small enough to copy to a machine with one.
 file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/cuda/*.cpp)
-file(GLOB cuda_bench_sources CONFIGURE_DEPENDS bench/cuda_*.cpp)
 function(quench_add_cuda_program target sources)
   add_executable(${target} EXCLUDE_FROM_ALL ${sources})
   quench_configure(${target})
@@ -66,7 +65,7 @@ endfunction()
 # A program from every other source file under `folder`. It sees only the public headers.
 function(quench_add_program target folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(REMOVE_ITEM sources ${cuda_test_sources} ${cuda_bench_sources})
+  list(REMOVE_ITEM sources ${cuda_test_sources})
   if(sources)
     add_executable(${target} ${sources})
     quench_configure(${target})
@@ -99,6 +98,5 @@ if(QUENCH_BUILD_TESTS)
 endif()
 
 if(QUENCH_BUILD_BENCHMARKS)
-  quench_add_cuda_program(quench_cuda_bench "${cuda_bench_sources}")
   quench_add_development_program(quench_kernel_bench bench benchmark::benchmark)
 endif()

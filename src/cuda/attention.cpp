@@ -189,7 +189,7 @@ std::vector<AttentionCandidate> attention_candidates(const Attention& attention,
          attention.heads, attention.key_heads);
   }
   const auto is_head_size = [](int size) { return size > 0 && size <= 128 && size % 8 == 0; };
-  if (size_of(attention.element) != 2 || !is_head_size(attention.key_size) ||
+  if (bytes_of(attention.element) != 2 || !is_head_size(attention.key_size) ||
       !is_head_size(attention.value_size)) {
     return {};
   }

@@ -12,7 +12,7 @@ namespace quench::cuda {
 
 struct Mask {
   // A float type of at most 32 bits.
-  Element element = Element::kF32;
+  DType element = DType::kF32;
   // Otherwise all queries share one row of it, which is much cheaper.
   bool per_query = true;
   // Where the mask is not zero, it takes the score's place rather than being added.
@@ -23,7 +23,7 @@ struct Mask {
 // [head, value_size]. Scores and sums are f32; weights are rounded to `element`.
 struct Attention {
   // kBF16 or kF16.
-  Element element = Element::kBF16;
+  DType element = DType::kBF16;
   int heads = 1;
   // A divisor of `heads`. Neighbouring heads share keys and values.
   int key_heads = 1;

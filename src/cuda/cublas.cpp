@@ -81,38 +81,38 @@ std::shared_ptr<void> make(const Device& device, Status (*destroy)(Handle),
   return device.own(handle, destroy);
 }
 
-// cudaDataType, in the order of Element.
-int type_code(Element element) {
-  constexpr std::array kCodes = {0, 1, 2, 14, 28, 3, 8, 10, 24};
+// cudaDataType, in the order of DType. Booleans have none.
+int type_code(DType element) {
+  constexpr std::array kCodes = {0, 1, 2, 14, 3, 20, 10, 24, 8, 22, 12, 26, -1, 28};
   return kCodes.at(static_cast<size_t>(element));
 }
 
-Element sum_of(Element element) {
-  if (element == Element::kF64) return element;
-  return element == Element::kI8 ? Element::kI32 : Element::kF32;
+DType sum_of(DType element) {
+  if (element == DType::kF64) return element;
+  return element == DType::kI8 ? DType::kI32 : DType::kF32;
 }
 
 // cublasComputeType_t
 int arithmetic_code(const Product& product) {
-  if (product.element == Element::kF32 && product.tf32) return 77;
-  const Element sum = sum_of(product.element);
-  return sum == Element::kF32 ? 68 : sum == Element::kF64 ? 70 : 72;
+  if (product.element == DType::kF32 && product.tf32) return 77;
+  const DType sum = sum_of(product.element);
+  return sum == DType::kF32 ? 68 : sum == DType::kF64 ? 70 : 72;
 }
 
 // 1 in the type of the sums.
-const void* one_as(Element sum) {
+const void* one_as(DType sum) {
   static constexpr float kFloat = 1;
   static constexpr double kDouble = 1;
   static constexpr int32_t kInteger = 1;
-  if (sum == Element::kF32) return &kFloat;
-  return sum == Element::kF64 ? static_cast<const void*>(&kDouble) : &kInteger;
+  if (sum == DType::kF32) return &kFloat;
+  return sum == DType::kF64 ? static_cast<const void*>(&kDouble) : &kInteger;
 }
 
 }  // namespace
 
 // The library's matrices are column-major, so it computes output' = weights x activations'.
 struct CublasProduct::State {
-  Element sum;
+  DType sum;
   std::shared_ptr<void> library;
   std::shared_ptr<void> operation;
   std::shared_ptr<void> weights;
@@ -122,14 +122,14 @@ struct CublasProduct::State {
 };
 
 CublasProduct::CublasProduct(const Device& device, const Product& product, int64_t rows,
-                             Element output) {
+                             DType output) {
   const Cublas& api = cublas();
   const Device::Scope scope(device);
-  const auto layout = [&](Element element, int64_t length, int64_t count) {
+  const auto layout = [&](DType element, int64_t length, int64_t count) {
     return make(device, api.destroy_layout, api.create_layout, type_code(element), length, count,
                 length);
   };
-  const Element sum = sum_of(product.element);
+  const DType sum = sum_of(product.element);
   State state = {.sum = sum,
                  .library = make(device, api.destroy, api.create),
                  .operation = make(device, api.destroy_operation, api.create_operation,
@@ -141,7 +141,7 @@ CublasProduct::CublasProduct(const Device& device, const Product& product, int64
   const int32_t transpose = 1;
   check_cublas(
       api.set_operation(state.operation.get(), kTransposeFirst, &transpose, sizeof(transpose)));
-  const int8_t fast = product.element == Element::kE4M3 && product.fast_fp8_sums ? 1 : 0;
+  const int8_t fast = product.element == DType::kE4M3 && product.fast_fp8_sums ? 1 : 0;
   check_cublas(api.set_operation(state.operation.get(), kFastSums, &fast, sizeof(fast)));
 
   const auto preference = make(device, api.destroy_preference, api.create_preference);

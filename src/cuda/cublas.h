@@ -14,7 +14,7 @@ class CublasProduct {
   static constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
   // Opens cuBLASLt on first use; the error says what to install.
-  CublasProduct(const Device& device, const Product& product, int64_t rows, Element output);
+  CublasProduct(const Device& device, const Product& product, int64_t rows, DType output);
 
   // How many the library offers, its favourite first. None if it cannot do these types and sizes.
   int algorithms() const;

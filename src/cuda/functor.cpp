@@ -15,7 +15,7 @@ void check_address(Address address, std::string_view what) {
 int operand_bytes(const Functor& functor, Span span) {
   int bytes = 0;
   for (const Array& operand : functor.operands) {
-    if (operand.span == span) bytes += size_of(operand.element);
+    if (operand.span == span) bytes += bytes_of(operand.element);
   }
   return bytes;
 }

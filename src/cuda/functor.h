@@ -5,10 +5,12 @@
 #include <string>
 #include <vector>
 
-#include "cuda/element.h"
+#include "base/dtype.h"
 #include "cuda/kernels/parameters.cuh"
 
 namespace quench::cuda {
+
+inline int bytes_of(DType dtype) { return static_cast<int>(size_of(dtype)); }
 
 // Which element of a dense array belongs to a row and column.
 enum class Span {
@@ -20,7 +22,7 @@ enum class Span {
 };
 
 struct Array {
-  Element element;
+  DType element;
   Span span = Span::kPerElement;
 };
 

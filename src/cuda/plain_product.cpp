@@ -8,9 +8,9 @@
 namespace quench::cuda {
 namespace {
 
-Candidate<PlainProductParameters> candidate_for(Element element, const Functor& epilogue,
+Candidate<PlainProductParameters> candidate_for(DType element, const Functor& epilogue,
                                                 const Gpu& gpu, int tile) {
-  const int shared_bytes = 2 * 16 * (tile + 4) * std::max(4, size_of(element));
+  const int shared_bytes = 2 * 16 * (tile + 4) * std::max(4, bytes_of(element));
   const Config config = Config()
                             .type("Element", element)
                             .integer("kTile", tile)
@@ -33,13 +33,13 @@ Candidate<PlainProductParameters> candidate_for(Element element, const Functor& 
 
 }  // namespace
 
-std::vector<Candidate<PlainProductParameters>> plain_product_candidates(Element element,
+std::vector<Candidate<PlainProductParameters>> plain_product_candidates(DType element,
                                                                         const Functor& epilogue,
                                                                         const Gpu& gpu,
                                                                         int64_t typical_results) {
   std::vector candidates = {candidate_for(element, epilogue, gpu, 64)};
   // A large tile's 64-bit sums would not fit in registers.
-  if (size_of(element) < 8) {
+  if (bytes_of(element) < 8) {
     const bool fills_the_gpu = typical_results >= int64_t{2} * 128 * 128 * gpu.multiprocessors;
     candidates.insert(fills_the_gpu ? candidates.begin() : candidates.end(),
                       candidate_for(element, epilogue, gpu, 128));

@@ -10,10 +10,9 @@ namespace quench::cuda {
 namespace {
 
 bool suits_tensor_cores(const Product& product) {
-  const Element element = product.element;
-  const bool has_instruction = size_of(element) == 2 || element == Element::kE4M3 ||
-                               element == Element::kI8 ||
-                               (element == Element::kF32 && product.tf32);
+  const DType element = product.element;
+  const bool has_instruction = bytes_of(element) == 2 || element == DType::kE4M3 ||
+                               element == DType::kI8 || (element == DType::kF32 && product.tf32);
   // They are fed 16 bytes at a time.
   return has_instruction && product.columns > 0 && product.depth > 0 &&
          depth_bytes(product) % 16 == 0;
@@ -22,7 +21,7 @@ bool suits_tensor_cores(const Product& product) {
 ProductCandidate with_weights(const Product& product, Candidate<PlainProductParameters> plain) {
   const auto prepare = [product, prepare_plain = plain.prepare](const ProductCall& call) {
     if (call.rows == 0) return Launch();
-    const int64_t stride = checked_row_bytes(product, call) / size_of(product.element);
+    const int64_t stride = checked_row_bytes(product, call) / bytes_of(product.element);
     return prepare_plain({.a = {.address = call.activations, .line = stride, .depth = 1},
                           .b = {.address = call.weights, .line = product.depth, .depth = 1},
                           .batches = 1,
@@ -46,7 +45,7 @@ int64_t checked_row_bytes(const Product& product, const ProductCall& call) {
     fail(ErrorCode::kInvalidArgument, "the stride of the activations is {}, but cannot be negative",
          call.row_stride);
   }
-  const int64_t bytes = call.row_stride * size_of(product.element);
+  const int64_t bytes = call.row_stride * bytes_of(product.element);
   if (depth_bytes(product) % 16 == 0) check_aligned(bytes, "the stride of the activations");
   return bytes;
 }

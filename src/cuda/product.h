@@ -13,7 +13,7 @@ namespace quench::cuda {
 // Sums of 8-bit integers are exact, in i32; those of floats narrower than f64 are f32.
 struct Product {
   // Of both operands.
-  Element element = Element::kBF16;
+  DType element = DType::kBF16;
   int64_t columns = 0;
   int64_t depth = 0;
   // Lets f32 operands be rounded to TF32.

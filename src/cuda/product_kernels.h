@@ -18,16 +18,16 @@ std::vector<RankedProduct> wgmma_products(const Product& product, const Gpu& gpu
 std::vector<RankedProduct> mma_products(const Product& product, const Gpu& gpu, int64_t rows);
 
 inline int64_t depth_bytes(const Product& product) {
-  return product.depth * size_of(product.element);
+  return product.depth * bytes_of(product.element);
 }
 
 inline bool promotes_sums(const Product& product) {
-  return product.element == Element::kE4M3 && !product.fast_fp8_sums;
+  return product.element == DType::kE4M3 && !product.fast_fp8_sums;
 }
 
 // The columns that a lane stores together. Beyond 16 bytes, each store would write half sectors.
 inline int longest_run(const Product& product) {
-  return std::min(8, 16 / size_of(product.epilogue.outputs.at(0).element));
+  return std::min(8, 16 / bytes_of(product.epilogue.outputs.at(0).element));
 }
 
 // Checks a call that has rows against the contract, and returns the bytes from one row to the next.

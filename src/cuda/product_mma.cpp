@@ -86,7 +86,7 @@ std::vector<RankedProduct> mma_products(const Product& product, const Gpu& gpu, 
   for (const Tiling& tiling : kTilings) {
     if (shared_bytes(product, tiling) > gpu.shared_bytes) continue;
     // Widened operands, or a second set of sums, leave no room for 128 sums in a thread.
-    if (product.element == Element::kE4M3 && tiling.warp_rows * tiling.warp_columns > 64 * 32)
+    if (product.element == DType::kE4M3 && tiling.warp_rows * tiling.warp_columns > 64 * 32)
       continue;
     ranked.push_back(
         {candidate_for(product, tiling, gpu), estimate_cycles(product, tiling, gpu, rows)});

@@ -51,7 +51,7 @@ struct Functor {{
 
 }  // namespace
 
-Config& Config::type(std::string_view name, Element element) {
+Config& Config::type(std::string_view name, DType element) {
   text_ += fmt::format("  using {} = {};\n", name, name_of(element));
   return *this;
 }

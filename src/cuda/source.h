@@ -13,7 +13,7 @@ namespace quench::cuda {
 // The members of `Config`.
 class Config {
  public:
-  Config& type(std::string_view name, Element element);
+  Config& type(std::string_view name, DType element);
   Config& integer(std::string_view name, int64_t value);
   Config& flag(std::string_view name, bool value);
   Config& real(std::string_view name, float value);

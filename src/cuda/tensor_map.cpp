@@ -3,10 +3,11 @@
 #include <array>
 
 #include "cuda/driver.h"
+#include "cuda/functor.h"
 
 namespace quench::cuda {
 
-TensorMap map_rows(Address address, Element element, int64_t length,
+TensorMap map_rows(Address address, DType element, int64_t length,
                    std::initializer_list<MapAxis> axes) {
   constexpr int kTf32 = 11;
   constexpr int kNotInterleaved = 0;
@@ -17,7 +18,7 @@ TensorMap map_rows(Address address, Element element, int64_t length,
 
   std::array<uint64_t, 5> sizes = {static_cast<uint64_t>(length)};
   std::array<uint64_t, 4> strides = {};
-  std::array<uint32_t, 5> box = {static_cast<uint32_t>(kLineBytes / size_of(element))};
+  std::array<uint32_t, 5> box = {static_cast<uint32_t>(kLineBytes / bytes_of(element))};
   uint32_t rank = 1;
   for (const MapAxis& axis : axes) {
     sizes.at(rank) = axis.size;
@@ -25,7 +26,7 @@ TensorMap map_rows(Address address, Element element, int64_t length,
     box.at(rank++) = axis.box;
   }
   // The first three codes are unsigned integers of 1, 2 and 4 bytes.
-  const int code = element == Element::kF32 ? kTf32 : size_of(element) / 2;
+  const int code = element == DType::kF32 ? kTf32 : bytes_of(element) / 2;
   TensorMap map = {};
   check(driver().encode_tensor_map(&map, code, rank, address, sizes.data(), strides.data(),
                                    box.data(), kSteps.data(), kNotInterleaved, kSwizzle128,

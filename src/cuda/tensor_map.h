@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "cuda/element.h"
+#include "base/dtype.h"
 #include "cuda/kernels/parameters.cuh"
 
 namespace quench::cuda {
@@ -23,7 +23,7 @@ struct MapAxis {
 // first. A copy takes kLineBytes of each row in its box and writes them as swizzled lines. What
 // lies outside the array is read as zero. kF32 is rounded to TF32 on the way; 64-bit elements are
 // not taken.
-TensorMap map_rows(Address address, Element element, int64_t length,
+TensorMap map_rows(Address address, DType element, int64_t length,
                    std::initializer_list<MapAxis> axes);
 
 }  // namespace quench::cuda

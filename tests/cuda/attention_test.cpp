@@ -10,7 +10,7 @@
 namespace quench::cuda {
 namespace {
 
-using enum Element;
+using enum DType;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -102,7 +102,7 @@ class Attentions : public OnGpu {
   static Inputs make_inputs(const Attention& attention, const AttentionSizes& sizes,
                             double hidden) {
     const auto [batches, queries, keys] = sizes;
-    const Element element = attention.element;
+    const DType element = attention.element;
     Inputs in = {
         sizes,
         random_values(element, batches * queries * attention.heads * attention.key_size, 2, 1),

@@ -13,7 +13,7 @@
 namespace quench::cuda {
 namespace {
 
-using enum Element;
+using enum DType;
 using testing::HasSubstr;
 using Devices = OnGpu;
 

@@ -49,14 +49,14 @@ Gpu OnGpu::small_gpu() const {
   return gpu;
 }
 
-Address OnGpu::upload(Element element, const Values& values) {
+Address OnGpu::upload(DType element, const Values& values) {
   const std::vector<std::byte> bytes = encode(element, values);
   const Address address = buffers_.emplace_back(device(), bytes.size()).address();
   stream().upload(address, bytes);
   return address;
 }
 
-OnGpu::Output OnGpu::make_output(Element element, int64_t count) {
+OnGpu::Output OnGpu::make_output(DType element, int64_t count) {
   const Buffer& buffer = buffers_.emplace_back(device(), count * size_of(element) + kGuardBytes);
   stream().fill(buffer.address(), kPattern, buffer.bytes());
   return {element, count, buffer.address()};

@@ -27,15 +27,15 @@ class OnGpu : public testing::Test {
   static Gpu oldest_gpu() { return {kOldestArchitecture, 4, 99 << 10}; }
 
   // The memory lasts until the test ends.
-  Address upload(Element element, const Values& values);
+  Address upload(DType element, const Values& values);
 
   // Filled with a pattern, and with more of it behind that take() expects to find untouched.
   struct Output {
-    Element element;
+    DType element;
     int64_t count;
     Address address;
   };
-  Output make_output(Element element, int64_t count);
+  Output make_output(DType element, int64_t count);
   // Reads the values, and restores the pattern.
   Values take(const Output& output) const;
 

@@ -13,7 +13,7 @@
 namespace quench::cuda {
 namespace {
 
-using enum Element;
+using enum DType;
 
 Values multiply(const Values& a, const Values& w, int64_t rows, int64_t columns, int64_t depth,
                 int64_t row_stride) {
@@ -119,7 +119,7 @@ TEST_F(Products, ReadRowsThatLieApart) {
 }
 
 TEST_F(Products, RunOnTheOldestGpusWithinTheirSharedMemory) {
-  for (const Element element : {kBF16, kF16, kI8, kE4M3}) {
+  for (const DType element : {kBF16, kF16, kI8, kE4M3}) {
     const Product product = {element, 200, 400, false, false, scales_bias_gelu_residual(element)};
     expect_right(product, product_candidates(product, oldest_gpu(), 197), {});
   }
@@ -264,7 +264,7 @@ TEST_F(Products, CublasGivesTheSameSums) {
   const std::string missing = error_of([&] { CublasProduct(device(), {kF32, 8, 8}, 8, kF32); });
   if (missing.find("was not found") != std::string::npos) GTEST_SKIP() << missing;
   const Buffer workspace(device(), CublasProduct::kWorkspaceBytes);
-  for (const Element element : {kF32, kBF16, kE4M3, kI8}) {
+  for (const DType element : {kF32, kBF16, kE4M3, kI8}) {
     if (element == kE4M3 && device().gpu().architecture < 89) continue;
     const Values a = random_values(element, 50 * 128, 2, 1);
     const Values w = random_values(element, 96 * 128, 2, 2);

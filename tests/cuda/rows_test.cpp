@@ -10,7 +10,7 @@
 namespace quench::cuda {
 namespace {
 
-using enum Element;
+using enum DType;
 
 Values normalize(std::span<const double> row, const Values& gains, const Values& biases) {
   const auto count = static_cast<double>(row.size());
@@ -27,7 +27,7 @@ Values normalize(std::span<const double> row, const Values& gains, const Values&
 
 class RowKernels : public OnGpu {
  protected:
-  void expect_norm_and_quantize(Element element, int limit, int columns, bool columns_known) {
+  void expect_norm_and_quantize(DType element, int limit, int columns, bool columns_known) {
     constexpr int kRows = 37;
     const Values x = random_values(kBF16, kRows * columns, 3, 1);
     const Values gains = random_values(kF32, columns, 1, 2);
@@ -60,7 +60,7 @@ class RowKernels : public OnGpu {
   }
 
   // `expression` of get<0>(x), for each of `values`.
-  Values map(const Gpu& gpu, Element from, Element to, const std::string& expression,
+  Values map(const Gpu& gpu, DType from, DType to, const std::string& expression,
              const Values& values) {
     const int count = static_cast<int>(values.size());
     const Functor functor = {

@@ -12,12 +12,12 @@
 namespace quench::cuda {
 namespace {
 
-using enum Element;
+using enum DType;
 using testing::HasSubstr;
 
 constexpr int64_t kManyRows = 64 * 197;
 
-Product product_of(Element element, int64_t columns, int64_t depth, Element output) {
+Product product_of(DType element, int64_t columns, int64_t depth, DType output) {
   return {.element = element,
           .columns = columns,
           .depth = depth,

@@ -37,30 +37,19 @@ E4M3 nearest_e4m3(double value) {
 }
 
 template <class Visitor>
-void visit_element(Element element, const Visitor& visitor) {
-  // clang-format off
-  switch (element) {
-    case Element::kF32: return visitor(float{});
-    case Element::kF64: return visitor(double{});
-    case Element::kF16: return visitor(Float16{});
-    case Element::kBF16: return visitor(BFloat16{});
-    case Element::kE4M3: return visitor(E4M3{});
-    case Element::kI8: return visitor(int8_t{});
-    case Element::kU8: return visitor(uint8_t{});
-    case Element::kI32: return visitor(int32_t{});
-    case Element::kI64: return visitor(int64_t{});
-  }
-  // clang-format on
+void visit_element(DType element, const Visitor& visitor) {
+  if (element == DType::kE4M3) return visitor(E4M3{});
+  visit_dtype(element, visitor);
 }
 
-Values rounded(Element element, Values values, double offset = 0) {
+Values rounded(DType element, Values values, double offset = 0) {
   for (double& value : values) value += offset;
   return decode(element, encode(element, values));
 }
 
 }  // namespace
 
-std::vector<std::byte> encode(Element element, const Values& values) {
+std::vector<std::byte> encode(DType element, const Values& values) {
   std::vector<std::byte> bytes(values.size() * size_of(element));
   visit_element(element, [&]<class T>(T stored) {
     for (size_t i = 0; i < values.size(); ++i) {
@@ -75,7 +64,7 @@ std::vector<std::byte> encode(Element element, const Values& values) {
   return bytes;
 }
 
-Values decode(Element element, std::span<const std::byte> bytes) {
+Values decode(DType element, std::span<const std::byte> bytes) {
   Values values(bytes.size() / size_of(element));
   visit_element(element, [&]<class T>(T stored) {
     for (size_t i = 0; i < values.size(); ++i) {
@@ -86,7 +75,7 @@ Values decode(Element element, std::span<const std::byte> bytes) {
   return values;
 }
 
-Values random_values(Element element, int64_t count, double deviation, int seed) {
+Values random_values(DType element, int64_t count, double deviation, int seed) {
   std::mt19937 random(seed);
   std::normal_distribution<double> normal(0, deviation);
   Values values(count);
@@ -94,7 +83,7 @@ Values random_values(Element element, int64_t count, double deviation, int seed)
   return rounded(element, std::move(values));
 }
 
-testing::AssertionResult agree(Element element, const Values& actual, const Values& expected,
+testing::AssertionResult agree(DType element, const Values& actual, const Values& expected,
                                double tolerance) {
   if (actual.size() != expected.size()) return testing::AssertionFailure() << "the sizes differ";
   const Values lowest = rounded(element, expected, -tolerance);
