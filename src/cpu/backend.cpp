@@ -4,6 +4,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/microkernel.h"
+#include "cpu/widen_operands.h"
 #include "cpu/winograd.h"
 
 namespace quench::cpu {
@@ -16,6 +17,8 @@ class CpuBackend : public Backend {
   std::string machine() const override {
     return fmt::format("{}, {}", processor_name(), name_of(isa_));
   }
+
+  void adapt(Pipeline& pipeline) const override { pipeline.run("widen_operands", widen_operands); }
 
   Layout weight_layout(DType dtype, const Extents& shape) const override {
     return panel_layout(dtype, shape);

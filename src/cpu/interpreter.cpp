@@ -226,7 +226,7 @@ void Interpreter::run_tile(const Launch& launch, const Block& tile, Rows accumul
 void Interpreter::call(const Statement& statement, const Block& tile, Rows out,
                        const Rows* values) const {
   const Operation& operation = statement.operation;
-  Call call = {out, {}, tile.rows, tile.columns, operation.epsilon};
+  Call call = {out, {}, tile.rows, tile.columns, operation.attribute};
   bool is_dense = operation.is_elementwise && out.stride == tile.columns * statement.width;
   for (size_t i = 0; i < operation.arguments.size(); ++i) {
     call.in[i] = values[operation.arguments[i]];

@@ -1,13 +1,15 @@
 #include "cpu/microkernel.h"
 
 #include "base/checked.h"
+#include "base/dtype.h"
 #include "ir/chain_bounds.h"
 
 namespace quench::cpu {
 
 Layout panel_layout(DType dtype, const Extents& shape) {
   const LayoutEntry panels = {1, ceil_div(shape[1], kPanelColumns)};
-  if (dtype == DType::kF32) return {panels, {0, shape[0]}, {1, kPanelColumns}};
+  if (dtype == DType::kF32 || is_narrow_float(dtype))
+    return {panels, {0, shape[0]}, {1, kPanelColumns}};
   if (dtype != DType::kI8) return {};
   return {panels, {0, round_up(shape[0], kChainSpan) / 4}, {1, kPanelColumns}, {0, 4}};
 }

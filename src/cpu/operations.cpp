@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "cpu/vector_narrow.h"
 
 namespace quench::cpu {
 namespace {
@@ -50,15 +51,15 @@ class Selection {
     if (instruction.is(ScalarOp::kCopy)) return {index, instruction.arguments};
     if (std::optional<Operation> gated = select_gated(index)) return *gated;
     if (std::optional<Operation> compound = select_compound(index)) return *compound;
-    return {index, instruction.arguments, single(instruction), epsilon_of(instruction),
+    return {index, instruction.arguments, single(instruction), attribute_of(instruction),
             is_elementwise(*op)};
   }
 
  private:
-  static float epsilon_of(const Instruction& instruction) {
-    return instruction.as<LayerNorm>() != nullptr
-               ? static_cast<float>(instruction.as<LayerNorm>()->epsilon)
-               : 0;
+  static float attribute_of(const Instruction& instruction) {
+    if (const auto* norm = instruction.as<LayerNorm>()) return static_cast<float>(norm->epsilon);
+    const auto* scale = instruction.as<RowScale>();
+    return scale != nullptr ? static_cast<float>(scale->limit) : 0;
   }
 
   Function single(const Instruction& instruction) const {
@@ -71,7 +72,8 @@ class Selection {
       return vector != nullptr ? vector : scalar_map(info(map->op).function(from));
     }
     if (const auto* cast = instruction.as<Cast>()) {
-      const VectorFunction vector = elementwise_.cast(from, cast->dtype);
+      VectorFunction vector = elementwise_.cast(from, cast->dtype);
+      if (vector == nullptr) vector = narrow_float_cast(from, cast->dtype, isa_);
       return vector != nullptr ? vector : scalar_rows(converter(from, cast->dtype));
     }
     if (const auto* reduce = instruction.as<Reduce>()) {
@@ -84,7 +86,8 @@ class Selection {
     if (const auto* scale = instruction.as<RowScale>()) {
       return scale->chain_bounded ? rows_.chain_bounded_row_scale : rows_.row_scale;
     }
-    if (instruction.as<Quantize>() != nullptr) return elementwise_.quantize;
+    if (instruction.as<Quantize>() != nullptr)
+      return instruction.dtype == DType::kE4M3 ? quantize_to_e4m3(isa_) : elementwise_.quantize;
     if (instruction.as<LayerNorm>() != nullptr) return rows_.layer_norm(false, false);
     return instruction.as<Softmax>() != nullptr ? rows_.softmax : nullptr;
   }
@@ -199,7 +202,7 @@ class Selection {
         form.bounds == 0) {
       terms.insert(terms.begin(), first.arguments[0]);
       return Operation{index, terms, rows_.layer_norm(form.has_gain, form.addends == 1),
-                       epsilon_of(first)};
+                       attribute_of(first)};
     }
     if (terms.size() < 2 && form.bounds == 0) return std::nullopt;
     terms.insert(terms.begin(), walk.index);

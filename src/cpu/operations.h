@@ -13,7 +13,8 @@ struct Operation {
   int result = 0;
   std::vector<int> arguments;
   std::function<void(const Call& call)> function = {};
-  float epsilon = 0;
+  // A norm's epsilon, or the limit of a RowScale.
+  float attribute = 0;
   // Dense rows may be passed as one long row.
   bool is_elementwise = false;
   // So many of the last arguments are one value for all elements.

@@ -26,6 +26,7 @@ ProductKernel::ProductKernel(const Program& program, ProductSetup setup, const B
     : setup_(std::move(setup)),
       is_float_(setup_.microkernel.arithmetic == Arithmetic::kFloat),
       weights_input_(program.anchor->operands[1].input),
+      has_byte_weights_(program.anchor->operands[1].dtype == DType::kI8),
       a_(program.anchor->operands[0], bindings),
       b_(program.anchor->operands[1], bindings),
       batches_(product(std::span(program.anchor->operands[1].access.shape)
@@ -101,6 +102,19 @@ Rows ProductKernel::activations(const Launch& launch, const Block& block,
   return padded;
 }
 
+void ProductKernel::make_panels(const Launch& launch, const Block& weights,
+                                std::byte* panels) const {
+  const int64_t stride = depth_step_ * kLineBytes;
+  if (setup_.widen == nullptr) return pack_panels(b_, launch.inputs, weights, panels, stride);
+  const int64_t stored_depth = has_byte_weights_ ? round_up(depth_, kChainSpan) : depth_;
+  for (int64_t done = 0; done < weights.columns; done += kPanelColumns, panels += stride) {
+    const int64_t first =
+        (weights.first_column + done) * stored_depth + weights.first_row * kPanelColumns;
+    setup_.widen(launch.inputs[weights_input_] + first * b_.width(), weights.rows,
+                 reinterpret_cast<float*>(panels));
+  }
+}
+
 const std::byte* ProductKernel::packed_weights(const Launch& launch, int64_t panel,
                                                int64_t first_k) const {
   return launch.inputs[weights_input_] + (panel * depth_ + first_k) * kPanelColumns * a_.width();
@@ -135,7 +149,7 @@ void ProductKernel::run_task(const Launch& launch, int64_t index, std::byte* scr
     TileArgs args = {
         .a = a.data,
         .a_stride = a.stride,
-        .panel_stride = (setup_.is_packed ? depth_ : depth) * kPanelColumns * a_.width(),
+        .panel_stride = (setup_.is_packed ? depth_ : depth_step_) * kPanelColumns * a_.width(),
         .depth = depth,
         .c_stride = sums.stride,
         .accumulate = first_k > 0 || kernel.arithmetic == Arithmetic::kBytes};
@@ -146,7 +160,7 @@ void ProductKernel::run_task(const Launch& launch, int64_t index, std::byte* scr
         const int64_t first_column = panel * kPanelColumns;
         const Block weights = {batch * depth_ + first_k, depth, first_column,
                                std::min(count * kPanelColumns, columns_ - first_column)};
-        pack_panels(b_, launch.inputs, weights, scratch + b_offset_, args.panel_stride);
+        make_panels(launch, weights, scratch + b_offset_);
         args.b = scratch + b_offset_;
         multiply_panels(kernel, args, block.rows, count);
         continue;

@@ -7,6 +7,7 @@
 
 #include "cpu/interpreter.h"
 #include "cpu/microkernel.h"
+#include "cpu/vector_narrow.h"
 
 namespace quench::cpu {
 
@@ -15,9 +16,11 @@ struct ProductSetup {
   // The most that a task, and a pass along K, takes.
   int64_t block_columns = 0;
   int64_t block_depth = 0;
-  // The weights are a constant in panel_layout(). Otherwise they are floats, packed as they are
+  // The weights are a constant in panel_layout(). Otherwise panels of floats are made as they are
   // needed.
   bool is_packed = false;
+  // Makes them from panels of a narrower type.
+  WidenPanel widen = nullptr;
   // From byte_weights.h, as the microkernel's arithmetic needs.
   Tensor starts;
   std::shared_ptr<const std::vector<Operation>> epilogue;
@@ -43,11 +46,13 @@ class ProductKernel : public BoundKernel {
   Task task(int64_t index) const;
   void run_task(const Launch& launch, int64_t index, std::byte* scratch) const;
   Rows activations(const Launch& launch, const Block& block, std::byte* scratch) const;
+  void make_panels(const Launch& launch, const Block& weights, std::byte* panels) const;
   const std::byte* packed_weights(const Launch& launch, int64_t panel, int64_t first_k) const;
 
   ProductSetup setup_;
   bool is_float_;
   int weights_input_;
+  bool has_byte_weights_;
   StridedRows a_;
   StridedRows b_;
   int64_t batches_ = 1;

@@ -16,7 +16,8 @@ struct Call {
   std::array<Rows, kMostArguments> in;
   int64_t rows = 0;
   int64_t columns = 0;
-  float epsilon = 0;
+  // A norm's epsilon, or the limit of a RowScale.
+  float attribute = 0;
 };
 
 using VectorFunction = void (*)(const Call& call);

@@ -88,7 +88,7 @@ void layer_norm(const Call& call) {
       const Floats centred = lanes.only(hn::Sub(lanes.load(x), splat(mean)), 0);
       return hn::MulAdd(centred, centred, total);
     });
-    const float inverse = 1 / std::sqrt(squares / count + call.epsilon);
+    const float inverse = 1 / std::sqrt(squares / count + call.attribute);
     for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
       const Floats norm = hn::Mul(hn::Sub(lanes.load(x), splat(mean)), splat(inverse));
       const Floats gained = kHasGain ? hn::Mul(norm, lanes.load(gain)) : norm;
@@ -163,13 +163,13 @@ void softmax_block(const SoftmaxBlock& block) {
 }
 
 // For rows whose squares leave the range of a float.
-float row_scale_in_double(const float* x, int64_t columns, bool chain_bounded) {
+float row_scale_in_double(const float* x, int64_t columns, float limit, bool chain_bounded) {
   double scale = RowScale::kSmallest;
   for (int64_t first = 0; first < columns; first += kChainSpan) {
     double squares[2] = {};
     for (int64_t k = first; k < std::min(columns, first + kChainSpan); ++k) {
       if (!std::isfinite(x[k])) return NAN;
-      scale = std::max(scale, std::abs(double{x[k]}) / 127);
+      scale = std::max(scale, std::abs(double{x[k]}) / limit);
       squares[chain_block_of(k) % 2] += double{x[k]} * x[k];
     }
     if (chain_bounded)
@@ -179,9 +179,9 @@ float row_scale_in_double(const float* x, int64_t columns, bool chain_bounded) {
 }
 
 template <bool kChainBounded>
-HWY_INLINE float scale_of_row(const float* x, int64_t columns) {
+HWY_INLINE float scale_of_row(const float* x, int64_t columns, float limit) {
   // Each lane must stay within one of a span's two blocks.
-  if (kLanes < 4) return row_scale_in_double(x, columns, kChainBounded);
+  if (kLanes < 4) return row_scale_in_double(x, columns, limit, kChainBounded);
   const auto in_second_block = hn::RebindMask(
       kFloats, hn::TestBit(hn::Iota(TagOf<int32_t>(), 0), hn::Set(TagOf<int32_t>(), 2)));
   Floats largest = splat(0);
@@ -209,15 +209,16 @@ HWY_INLINE float scale_of_row(const float* x, int64_t columns) {
 
   const float size = max_of(largest);
   if (!std::isfinite(sum_of(total)) || (size > 0 && size < 1e-15f))
-    return row_scale_in_double(x, columns, kChainBounded);
+    return row_scale_in_double(x, columns, limit, kChainBounded);
   return std::max(
-      {RowScale::kSmallest, size / 127, std::sqrt(hn::GetLane(largest_block)) / kNormForScale});
+      {RowScale::kSmallest, size / limit, std::sqrt(hn::GetLane(largest_block)) / kNormForScale});
 }
 
 template <bool kChainBounded>
 void row_scale(const Call& call) {
   for (int64_t i = 0; i < call.rows; ++i) {
-    *call.out.row<float>(i) = scale_of_row<kChainBounded>(call.in[0].row<float>(i), call.columns);
+    *call.out.row<float>(i) =
+        scale_of_row<kChainBounded>(call.in[0].row<float>(i), call.columns, call.attribute);
   }
 }
 
