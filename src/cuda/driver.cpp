@@ -50,6 +50,7 @@ Driver find_functions(const Library& library) {
   library.find("cuFuncSetAttribute", api.set_function_attribute);
   library.find("cuLaunchKernelEx", api.launch);
   library.find("cuTensorMapEncodeTiled", api.encode_tensor_map);
+  library.find("cuTensorMapEncodeIm2col", api.encode_im2col_map);
   return api;
 }
 

@@ -80,6 +80,11 @@ struct Driver {
                               const uint64_t* sizes, const uint64_t* strides, const uint32_t* box,
                               const uint32_t* steps, int interleave, int swizzle, int l2_promotion,
                               int fill);
+  Status (*encode_im2col_map)(TensorMap*, int element, uint32_t rank, Address,
+                              const uint64_t* sizes, const uint64_t* strides, const int* lower,
+                              const int* upper, uint32_t channels, uint32_t positions,
+                              const uint32_t* steps, int interleave, int swizzle, int l2_promotion,
+                              int fill);
 };
 
 // The newest CUDA that the driver runs, as 1000 * major + 10 * minor; nothing without a driver.

@@ -6,6 +6,7 @@
 #include "cuda/functor.h"
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
+#include "cuda/patches.h"
 
 namespace quench::cuda {
 
@@ -22,6 +23,8 @@ struct Product {
   // 128 terms, which costs speed.
   bool fast_fp8_sums = false;
   Functor epilogue;
+  // If given, the activations are a convolution's input, and the product must suit tensor cores.
+  std::optional<Patches> patches = {};
 };
 
 struct ProductCall {

@@ -46,7 +46,7 @@ double estimate_cycles(const Product& product, const Tiling& tiling, const Gpu& 
 
 ProductCandidate candidate_for(const Product& product, const Tiling& tiling, const Gpu& gpu) {
   const int threads = 32 * tiling.warps();
-  const Config config =
+  Config config =
       Config()
           .type("Element", product.element)
           .integer("kColumns", product.columns)
@@ -61,14 +61,17 @@ ProductCandidate candidate_for(const Product& product, const Tiling& tiling, con
           .integer("kRun", product.columns % longest_run(product) == 0 ? longest_run(product) : 2)
           .integer("kThreads", threads)
           .integer("kSharedBytes", shared_bytes(product, tiling));
+  describe_activations(product.patches, product.element, config);
   const auto prepare = [=](const ProductCall& call) -> Launch {
     if (call.rows == 0) return {};
-    const MmaProductParameters parameters = {.activations = call.activations,
-                                             .weights = call.weights,
-                                             .row_bytes = checked_row_bytes(product, call),
-                                             .functor = call.functor,
-                                             .rows = static_cast<int>(call.rows),
-                                             .direction = call.direction};
+    const MmaProductParameters parameters = {
+        .activations = call.activations,
+        .weights = call.weights,
+        .row_bytes = checked_row_bytes(product, call),
+        .functor = call.functor,
+        .rows = static_cast<int>(call.rows),
+        .direction = call.direction,
+        .geometry = product.patches.value_or(Patches()).geometry};
     return {.blocks = count_tiles(product, tiling, call.rows),
             .threads = threads,
             .shared_bytes = shared_bytes(product, tiling),

@@ -45,7 +45,12 @@ std::vector<Tiling> all_tilings() {
       {128, 160, kShareTiles},
       {128, 128, kShareTiles}, {128, 128, kShareTiles, 2, 1},
       {128, 96, kShareTiles},  {128, 96, kShareTiles, 2, 1},
-      {128, 64, kShareTiles},                                 {128, 64, kShareTiles, 1, 2}};
+      {128, 64, kShareTiles},                                 {128, 64, kShareTiles, 1, 2},
+      // For the many rows and few columns of a convolutional network's first layers.
+      {256, 128, kShareTiles},                                {256, 128, kShareTiles, 1, 2},
+      {256, 64, kTakeTurns},                                  {256, 64, kTakeTurns, 1, 2},
+      {128, 64, kTakeTurns},                                  {128, 64, kTakeTurns, 1, 2},
+      {256, 32, kTakeTurns}};
   // clang-format on
   for (const int columns : {32, 48, 64, 96, 128}) {
     for (const int split : {1, 2, 3, 4}) tilings.push_back({64, columns, kOne, 1, 1, split});
@@ -106,6 +111,13 @@ double estimate_cycles(const Product& product, const Tiling& tiling, const Gpu& 
          (waves - 1) * further_tile + (tiling.cluster() > 1 ? 510 : 0);
 }
 
+TensorMap map_activations(const Product& product, const Tiling& tiling, const ProductCall& call) {
+  const MapAxis rows = {call.rows, checked_row_bytes(product, call), tiling.rows / tiling.across};
+  return product.patches
+             ? map_patches(call.activations, product.element, *product.patches, rows.box)
+             : map_rows(call.activations, product.element, product.depth, {rows});
+}
+
 TensorMap map_weights(const Product& product, const Tiling& tiling, Address weights) {
   const int64_t row = depth_bytes(product);
   const int box = tiling.columns / tiling.down;
@@ -133,31 +145,32 @@ std::string name_of(const Tiling& tiling) {
 ProductCandidate candidate_for(const Product& product, const Tiling& tiling, const Gpu& gpu) {
   // Registers move between whole warpgroups, so only a lone consumer's producer is a single warp.
   const int threads = tiling.warpgroups() == 1 ? 160 : 384;
-  const Config config = Config()
-                            .type("Element", product.element)
-                            .integer("kColumns", product.columns)
-                            .integer("kDepth", product.depth)
-                            .flag("kPromote", promotes_sums(product))
-                            .integer("kTileRows", tiling.rows)
-                            .integer("kTileColumns", tiling.columns)
-                            .integer("kConsumers", tiling.warpgroups())
-                            .flag("kTakeTurns", tiling.consumers == Consumers::kTakeTurns)
-                            .integer("kAcross", tiling.across)
-                            .integer("kDown", tiling.down)
-                            .integer("kSplit", tiling.split)
-                            .integer("kStages", tiling.stages)
-                            .integer("kRun", tiling.run)
-                            .integer("kThreads", threads)
-                            .integer("kSharedBytes", shared_bytes(product, tiling));
+  Config config = Config()
+                      .type("Element", product.element)
+                      .integer("kColumns", product.columns)
+                      .integer("kDepth", product.depth)
+                      .flag("kPromote", promotes_sums(product))
+                      .integer("kTileRows", tiling.rows)
+                      .integer("kTileColumns", tiling.columns)
+                      .integer("kConsumers", tiling.warpgroups())
+                      .flag("kTakeTurns", tiling.consumers == Consumers::kTakeTurns)
+                      .integer("kAcross", tiling.across)
+                      .integer("kDown", tiling.down)
+                      .integer("kSplit", tiling.split)
+                      .integer("kStages", tiling.stages)
+                      .integer("kRun", tiling.run)
+                      .integer("kThreads", threads)
+                      .integer("kSharedBytes", shared_bytes(product, tiling));
+  describe_activations(product.patches, product.element, config);
   const auto prepare = [=](const ProductCall& call) -> Launch {
     if (call.rows == 0) return {};
-    const MapAxis rows = {call.rows, checked_row_bytes(product, call), tiling.rows / tiling.across};
     const WgmmaProductParameters parameters = {
-        .activations = map_rows(call.activations, product.element, product.depth, {rows}),
+        .activations = map_activations(product, tiling, call),
         .weights = map_weights(product, tiling, call.weights),
         .functor = call.functor,
         .rows = static_cast<int>(call.rows),
-        .direction = call.direction};
+        .direction = call.direction,
+        .geometry = product.patches.value_or(Patches()).geometry};
     const int spans = checked_size(count_spans(product, tiling, call.rows), "tiles");
     const int clusters = tiling.consumers == Consumers::kOne
                              ? spans
@@ -176,6 +189,8 @@ ProductCandidate candidate_for(const Product& product, const Tiling& tiling, con
 
 std::vector<RankedProduct> wgmma_products(const Product& product, const Gpu& gpu, int64_t rows) {
   if (!gpu.has_wgmma()) return {};
+  const std::optional<Patches>& patches = product.patches;
+  if (patches && !suits_wgmma(patches->geometry, patches->spatial)) return {};
   std::vector<RankedProduct> ranked;
   for (Tiling tiling : all_tilings()) {
     if (!complete(tiling, product, gpu)) continue;

@@ -81,6 +81,10 @@ Source instantiate_with_epilogue(std::string_view kernel, const Gpu& gpu, const 
                      "auto apply(auto sum, const Point<Operands>& x)");
 }
 
+Source instantiate_without_functor(std::string_view kernel, const Gpu& gpu, const Config& config) {
+  return instantiate(kernel, gpu, config, {}, "void apply()");
+}
+
 Source instantiate_rows(const Gpu& gpu, const Config& config, const Functor& functor) {
   for (const Array& output : functor.outputs) {
     if (output.span != Span::kPerElement && output.span != Span::kPerRow) {

@@ -27,6 +27,7 @@ class Config {
 // `kernel` names both the file and its entry point.
 Source instantiate_with_epilogue(std::string_view kernel, const Gpu& gpu, const Config& config,
                                  const Functor& epilogue);
+Source instantiate_without_functor(std::string_view kernel, const Gpu& gpu, const Config& config);
 Source instantiate_rows(const Gpu& gpu, const Config& config, const Functor& functor);
 
 // The shared memory that one warp's epilogue takes for a tile of that width.

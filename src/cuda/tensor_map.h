@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "base/dtype.h"
-#include "cuda/kernels/parameters.cuh"
+#include "cuda/patches.h"
 
 namespace quench::cuda {
 
@@ -25,5 +25,12 @@ struct MapAxis {
 // not taken.
 TensorMap map_rows(Address address, DType element, int64_t length,
                    std::initializer_list<MapAxis> axes);
+
+// Describes a convolution's input, which suits_wgmma(). A copy takes panel_bytes() of one tap for
+// `outputs` consecutive outputs.
+TensorMap map_patches(Address address, DType element, const Patches& patches, int outputs);
+
+// From the input's last position to where the last window starts.
+int64_t upper_corner(const SlidingAxis& axis);
 
 }  // namespace quench::cuda

@@ -1,6 +1,8 @@
 // What the host passes to each kernel. Both sides compile this file.
 #pragma once
 
+#include "geometry.cuh"
+
 namespace quench::cuda {
 
 // A place in device memory.
@@ -33,6 +35,8 @@ struct WgmmaProductParameters {
   FunctorArguments functor;
   int rows;
   Direction direction;
+  // Only for patches.
+  Geometry geometry;
 };
 
 struct MmaProductParameters {
@@ -42,6 +46,8 @@ struct MmaProductParameters {
   FunctorArguments functor;
   int rows;
   Direction direction;
+  // Only for patches.
+  Geometry geometry;
 };
 
 // Element [i, j, k] is at address + (i * batch + j * line + k * depth) elements.

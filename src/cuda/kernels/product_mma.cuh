@@ -5,6 +5,7 @@
 
 #include "epilogue.cuh"
 #include "mma.cuh"
+#include "patches_mma.cuh"
 
 namespace quench::cuda {
 
@@ -46,7 +47,7 @@ QUENCH_INLINE int swizzled(int line, int chunk) {
 // Copies one step of the rows from `first` on, in the order of column_at<kRun>. Rows from `end` on
 // repeat the last, and their results are dropped.
 template <int kLines, int kRun>
-QUENCH_INLINE void copy_lines(u8* to, Address matrix, i64 row_bytes, int first, int end, int step) {
+QUENCH_INLINE void copy_lines(u32 to, Address matrix, i64 row_bytes, int first, int end, int step) {
   constexpr int kLinesAtOnce = Config::kThreads / kChunks;
   static_assert(kLines % kLinesAtOnce == 0);
   const int chunk = threadIdx.x % kChunks;
@@ -56,10 +57,21 @@ QUENCH_INLINE void copy_lines(u8* to, Address matrix, i64 row_bytes, int first, 
   for (int start = 0; start < kLines; start += kLinesAtOnce) {
     const int line = start + threadIdx.x / kChunks;
     const int row = min(first + column_at<kRun>(line), end - 1);
-    copy_async<16>(shared_address(to) + swizzled(line, chunk),
-                   matrix + row * row_bytes + (inside ? depth : 0), inside);
+    copy_async<16>(to + swizzled(line, chunk), matrix + row * row_bytes + (inside ? depth : 0),
+                   inside);
   }
 }
+
+// Fetches the activations from a row on, a step of their depth at a time.
+struct RowLines {
+  const MmaProductParameters& parameters;
+  int row;
+
+  QUENCH_INLINE void copy(u32 to, int step) const {
+    copy_lines<Config::kTileRows, 2>(to, parameters.activations, parameters.row_bytes, row,
+                                     parameters.rows, step);
+  }
+};
 
 QUENCH_INLINE void multiply_stage(Sum (&sums)[kBlocks][kSums], const Stage& stage, int first_row,
                                   int first_column) {
@@ -114,13 +126,15 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads, 1)
   const int warp_row = warp / kWarpsAcross * Config::kWarpRows;
   const int warp_column = warp % kWarpsAcross * Config::kWarpColumns;
 
+  const Either<Config::kHasPatches, PatchLines<Config, swizzled>, RowLines> activations = {
+      parameters, row};
   const auto fetch = [&](int step) QUENCH_LAMBDA {
     if (step < kSteps) {
       Stage& stage = shared.stages[step % Config::kStages];
-      copy_lines<Config::kTileRows, 2>(stage.activations, parameters.activations,
-                                       parameters.row_bytes, row, parameters.rows, step);
-      copy_lines<Config::kTileColumns, Config::kRun>(stage.weights, parameters.weights, kDepthBytes,
-                                                     column, Config::kColumns, step);
+      activations.copy(shared_address(stage.activations), step);
+      copy_lines<Config::kTileColumns, Config::kRun>(shared_address(stage.weights),
+                                                     parameters.weights, kDepthBytes, column,
+                                                     Config::kColumns, step);
     }
     commit_copies();
   };

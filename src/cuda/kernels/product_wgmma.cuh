@@ -10,6 +10,7 @@
 #pragma once
 
 #include "epilogue.cuh"
+#include "patches_wgmma.cuh"
 #include "pipeline.cuh"
 #include "wgmma.cuh"
 
@@ -28,6 +29,8 @@ constexpr int kBlocks = Config::kTileRows / kTeam / 64;
 constexpr int kSums = Config::kTileColumns / 2;
 constexpr int kStepDepth = kLineBytes / sizeof(Element);
 constexpr int kSteps = ceil_div(Config::kDepth, kStepDepth);
+// A stage's activations lie in panels, whose lines have this many bytes.
+constexpr int kPanelBytes = Config::kPanelBytes;
 constexpr int kSumRegisters = kBlocks * kSums * (Config::kPromote ? 2 : 1);
 
 // With few tiles across, all that need some activations read them at about the same time.
@@ -103,6 +106,17 @@ struct Schedule {
   }
 };
 
+// Fetches the activations from a row on, a step of their depth at a time.
+struct RowBoxes {
+  const WgmmaProductParameters& parameters;
+  int row;
+
+  QUENCH_INLINE void copy(u32 to, int step, u32 barrier) const {
+    copy_box<Config::kAcross, kActivationsReuse>(to, parameters.activations,
+                                                 Corner<2>{step * kStepDepth, row}, barrier);
+  }
+};
+
 QUENCH_INLINE void produce(const WgmmaProductParameters& parameters, Shared& shared) {
   const Schedule schedule(parameters);
   const auto fetch_weights = [&](Position at, int column, int step) QUENCH_LAMBDA {
@@ -131,14 +145,13 @@ QUENCH_INLINE void produce(const WgmmaProductParameters& parameters, Shared& sha
   for (u32 tile = schedule.first(); tile < schedule.end(); tile += schedule.stride()) {
     const int2 corner = schedule.corner(tile);
     const int part = schedule.rank % Config::kAcross * (Config::kTileRows / Config::kAcross);
+    const Either<Config::kHasPatches, PatchBoxes<Config>, RowBoxes> activations = {parameters,
+                                                                                   corner.x + part};
 #pragma unroll 1
     for (int step = 0; step < schedule.steps(); ++step, at.advance()) {
       if (step >= early) fetch_weights(at, corner.y, step);
-      copy_box<Config::kAcross, kActivationsReuse>(
-          shared_address(shared.stages[at.stage].activations) + part * kLineBytes,
-          parameters.activations,
-          Corner<2>{(schedule.first_step() + step) * kStepDepth, corner.x + part},
-          shared.ring.full[at.stage].address());
+      activations.copy(shared_address(shared.stages[at.stage].activations) + part * kPanelBytes,
+                       schedule.first_step() + step, shared.ring.full[at.stage].address());
     }
     early = 0;
   }
@@ -152,14 +165,16 @@ QUENCH_INLINE void produce(const WgmmaProductParameters& parameters, Shared& sha
 
 QUENCH_INLINE void multiply_stage(Sum (&sums)[kBlocks][kSums], const Stage& stage, int first_row,
                                   bool add) {
-  const u64 a = describe_tile(shared_address(stage.activations) + first_row * kLineBytes);
+  const u64 a =
+      describe_tile<kPanelBytes>(shared_address(stage.activations) + first_row * kPanelBytes);
   const u64 w = describe_tile(shared_address(stage.weights));
   begin_products();
 #pragma unroll
   for (int depth = 0; depth < kLineBytes; depth += 32) {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      multiply_tiles<Element>(sums[block], a + (block * 64 * kLineBytes + depth) / 16,
+      const int line = depth / kPanelBytes * Config::kTileRows + block * 64;
+      multiply_tiles<Element>(sums[block], a + (line * kPanelBytes + depth % kPanelBytes) / 16,
                               w + depth / 16, add || depth > 0);
     }
   }

@@ -11,9 +11,11 @@ constexpr int kLineBytes = 128;
 
 // Describes the tile at a shared address. Adding bytes / 16 moves it. `panel_bytes` matters only
 // to a transposed tile of more than 64 columns: it is the distance to the next 64.
+template <int kBytesInLine = kLineBytes>
 QUENCH_INLINE u64 describe_tile(u32 address, u32 panel_bytes = 16) {
-  constexpr u64 kSwizzled = u64{1} << 62;
-  constexpr u64 kEightLines = u64{8 * kLineBytes / 16} << 32;
+  // 1 to 3, for lines of 128, 64 and 32 bytes.
+  constexpr u64 kSwizzled = u64{3 - kBytesInLine / 64} << 62;
+  constexpr u64 kEightLines = u64{8 * kBytesInLine / 16} << 32;
   return kSwizzled | kEightLines | (panel_bytes / 16 << 16) | (address % (1 << 18) / 16);
 }
 
