@@ -2,6 +2,7 @@
 
 #include "api/dump.h"
 #include "api/model_state.h"
+#include "api/precision.h"
 #include "api/quantize.h"
 #include "api/report.h"
 #include "api/stage.h"
@@ -70,6 +71,7 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   onnx::ImportedModel source = read_source(onnx, options);
   report.source_bytes = source.bytes;
   report.warnings = source.warnings;
+  const std::string precision = choose_precision(source.graph, options, report);
   Dump dump(options.dump);
   const PassObserver observer = dump.observer();
   if (observer) observer("import", source.graph, {});
@@ -81,8 +83,10 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
 
   begin_stage(options, "fusing");
   fold_affine(pipeline);
+  apply_precision(pipeline, precision);
   pack_for(*backend, pipeline);
-  ModelFile file = {pipeline.finish(), target.name, options.quant, {}, source.frozen_inputs};
+  ModelFile file = {pipeline.finish(),    target.name, options.quant, {},
+                    source.frozen_inputs, precision};
   Plan plan = lower(file.graph, *backend, observer);
   report_slow_steps(plan, report);
 

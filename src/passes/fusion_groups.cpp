@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "passes/widening.h"
+
 namespace quench {
 namespace {
 
@@ -22,13 +24,16 @@ bool leads(const Op& op) { return is_anchor(op) || stands_alone(op); }
 
 class Grouping {
  public:
-  explicit Grouping(const Graph& graph) : graph_(graph), group_of_(graph.values.size(), kNone) {}
+  explicit Grouping(const Graph& graph)
+      : graph_(graph), widenings_(graph), group_of_(graph.values.size(), kNone) {}
 
   // A node may join only the latest group that it reads. All else that it reads is then ready, so
   // the groups stay in an order that can run.
   void place(const Node& node) {
+    if (widenings_.is_repeated(node)) return;
     int latest = kNone;
-    for (const ValueId input : node.inputs) latest = std::max(latest, source_of(input));
+    for (const ValueId input : widenings_.values_read(node))
+      latest = std::max(latest, source_of(input));
     if (latest <= last_barrier_ || !can_join(node, latest)) {
       latest = static_cast<int>(groups_.size());
       groups_.push_back({space_of(node), leads(node.op) ? &node : nullptr});
@@ -46,7 +51,7 @@ class Grouping {
     for (const GraphOutput& output : graph_.outputs) is_output[source_of(output.value)] = true;
     for (const Node& node : graph_.nodes) {
       if (group_of_[node.output] == kNone) continue;
-      for (const ValueId input : node.inputs) {
+      for (const ValueId input : widenings_.values_read(node)) {
         const int source = source_of(input);
         if (source != kNone && source != group_of_[node.output]) readers[source].push_back(&node);
       }
@@ -65,7 +70,7 @@ class Grouping {
     std::vector<std::vector<const Node*>> result;
     for (Group& group : groups_) {
       std::ranges::sort(group.nodes, {}, &Node::output);
-      if (!group.nodes.empty()) result.push_back(std::move(group.nodes));
+      if (!group.nodes.empty()) result.push_back(widenings_.with_repeated(group.nodes));
     }
     return result;
   }
@@ -78,8 +83,8 @@ class Grouping {
   }
 
   bool reads_in_place(const Node& node, int group) const {
-    if (leads(node.op) || node.as<Gather>() != nullptr) return false;
-    return std::ranges::all_of(node.inputs, [&](ValueId input) {
+    if (!reads_in_program(node.op)) return false;
+    return std::ranges::all_of(widenings_.values_read(node), [&](ValueId input) {
       return source_of(input) != group || keeps_rows(graph_, input);
     });
   }
@@ -88,11 +93,18 @@ class Grouping {
     return space == within || (!has_row_op && space == Space{within.rows, 1});
   }
 
+  // Lowering makes elementwise ops of a Dequantize, and of a Quantize with one scale.
+  bool suits_epilogue(const Node& node) const {
+    const auto* quantize = node.as<Quantize>();
+    if (quantize == nullptr) return is_elementwise(node.op) || is_any<Dequantize>(node.op);
+    return quantize->blocks.size() > 1 && std::ranges::max(quantize->blocks) == 0;
+  }
+
   bool can_join(const Node& node, int index) const {
     const Group& group = groups_[index];
     if (group.nodes.size() >= kLargestGroup || !reads_in_place(node, index)) return false;
     if (group.anchor == nullptr) return fits(space_of(node), is_row_op(node.op), group.space);
-    return takes_epilogue(group.anchor->op) && is_elementwise(node.op) &&
+    return takes_epilogue(group.anchor->op) && suits_epilogue(node) &&
            space_of(node) == group.space;
   }
 
@@ -111,6 +123,7 @@ class Grouping {
   }
 
   const Graph& graph_;
+  Widenings widenings_;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
   int last_barrier_ = kNone;

@@ -17,11 +17,16 @@ struct Space {
 // Ops that are no part of any step.
 inline bool stands_alone(const Op& op) { return is_any<Concat>(op) || is_barrier(op); }
 
+// Ops whose operands can be computed in the same step.
+inline bool reads_in_program(const Op& op) {
+  return !is_anchor(op) && !stands_alone(op) && !is_any<Gather>(op);
+}
+
 // Whether the views between `value` and the node that computes it leave each row where it is.
 bool keeps_rows(const Graph& graph, ValueId value);
 
-// Every node but sources and views, once. Groups, and the nodes in each, are in an order that can
-// run. A group is one of:
+// Every node but sources and views, once; but those of widening.h in each group that reads them.
+// Groups, and the nodes in each, are in an order that can run. A group is one of:
 //  - a node that stands alone; no node moves from after a barrier to ahead of it
 //  - an anchor, with its epilogue of elementwise ops if it takes one
 //  - elementwise ops, row ops, Quantize and Gather over one Space, where a value may also have one

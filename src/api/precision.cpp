@@ -1,0 +1,40 @@
+#include "api/precision.h"
+
+#include "base/dtype.h"
+#include "base/fail.h"
+#include "base/text.h"
+#include "passes/lower_precision.h"
+
+namespace quench {
+
+std::string choose_precision(const Graph& imported, const CompileOptions& options,
+                             CompileReport& report) {
+  const bool is_for_gpu = options.target.starts_with("cuda");
+  const std::string& asked = options.precision;
+  if (asked.empty()) {
+    return is_for_gpu && options.quant != "none" ? "bf16"
+                                                 : std::string(name_of(own_precision(imported)));
+  }
+  if (asked != "f32" && asked != "tf32" && asked != "bf16" && asked != "f16")
+    fail(ErrorCode::kInvalidArgument, "--precision is {}, but must be f32, tf32, bf16 or f16",
+         quote(asked));
+  if (asked == "tf32" && !is_for_gpu) {
+    report.warnings.emplace_back("a CPU has no tf32 instructions, and computes this model in f32");
+  } else if (asked != "f32" && !is_for_gpu) {
+    report.warnings.push_back(
+        fmt::format("this target has no fast instruction for {}, and widens it to f32: the file is "
+                    "smaller, but "
+                    "only products of a few rows get faster",
+                    asked));
+  }
+  return asked;
+}
+
+void apply_precision(Pipeline& pipeline, std::string_view precision) {
+  const std::optional<DType> dtype = dtype_named(precision);
+  if (!dtype || !is_half(*dtype)) return;
+  pipeline.run("lower_precision",
+               [&](const Graph& graph) { return lower_precision(graph, *dtype); });
+}
+
+}  // namespace quench
