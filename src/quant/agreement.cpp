@@ -22,6 +22,32 @@ bool can_mask(const Tensor& mask, const Tensor& output) {
          std::equal(mask.shape().begin(), mask.shape().end(), output.shape().begin());
 }
 
+void ErrorEnergy::add(const Tensor& result, const Tensor& reference,
+                      std::span<const int64_t> rows) {
+  const Tensor all_got = cast(result, DType::kF32);
+  const Tensor all_wanted = cast(reference, DType::kF32);
+  const int64_t width = reference.rank() > 0 ? reference.shape().back() : 1;
+  for (const int64_t row : rows) {
+    const float* got = all_got.elements<float>().data() + row * width;
+    const float* wanted = all_wanted.elements<float>().data() + row * width;
+    double signal = 0;
+    double error = 0;
+    for (int64_t j = 0; j < width; ++j) {
+      const double value = wanted[j];
+      if (!std::isfinite(value)) continue;
+      signal += value * value;
+      error += (got[j] - value) * (got[j] - value);
+    }
+    signal_ += signal;
+    error_ += std::isnan(error) ? INFINITY : error;
+    is_empty_ = false;
+  }
+}
+
+double ErrorEnergy::snr_db() const {
+  return error_ == 0 ? INFINITY : 10 * std::log10(signal_ / error_);
+}
+
 void Agreement::add(const Tensor& result, const Tensor& reference, const Tensor* mask) {
   if (reference.size() == 0) return;
   const bool is_masked = mask != nullptr && can_mask(*mask, reference);

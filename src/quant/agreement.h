@@ -13,6 +13,23 @@ std::optional<std::vector<int64_t>> top_classes(const Tensor& scores);
 // Whether the shape of `output` starts with that of `mask`.
 bool can_mask(const Tensor& mask, const Tensor& output);
 
+// The two sums of an SNR.
+class ErrorEnergy {
+ public:
+  // These rows, along the last axis, of two tensors of one size. Values that the reference has as
+  // NaN or infinite are left out.
+  void add(const Tensor& result, const Tensor& reference, std::span<const int64_t> rows);
+
+  bool empty() const { return is_empty_; }
+  // Infinite where there is no error; minus infinity if the result alone was NaN or infinite.
+  double snr_db() const;
+
+ private:
+  double signal_ = 0;
+  double error_ = 0;
+  bool is_empty_ = true;
+};
+
 class Agreement {
  public:
   // The two have one shape, with samples along axis 0. If the shape of `mask` is the start of

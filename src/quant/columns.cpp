@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "base/arrays.h"
 #include "ir/chain_bounds.h"
 #include "ir/ops.h"
 
@@ -11,29 +12,25 @@ namespace quench {
 namespace {
 
 // Rows of the matrix, each with its gain.
-class GainedRows {
- public:
-  GainedRows(const Tensor& matrix, std::span<const float> gains)
-      : depth(matrix.shape()[0]),
-        columns(matrix.shape()[1]),
-        data_(matrix.elements<float>().data()),
-        gains_(gains) {}
+struct GainedRows {
+  const float* data;
+  std::span<const float> gains;
+  int64_t depth;
+  int64_t columns;
 
-  const float* row(int64_t k) const { return data_ + k * columns; }
-  float gain(int64_t k) const { return gains_.empty() ? 1 : gains_[k]; }
-
-  const int64_t depth;
-  const int64_t columns;
-
- private:
-  const float* data_;
-  std::span<const float> gains_;
+  const float* row(int64_t k) const { return data + k * columns; }
+  float gain(int64_t k) const { return gains.empty() ? 1 : gains[k]; }
+  // At most `count` of them.
+  GainedRows from(int64_t first, int64_t count) const {
+    return {row(first), gains.empty() ? gains : gains.subspan(first),
+            std::min(count, depth - first), columns};
+  }
 };
 
-void fit_range(const GainedRows& rows, std::span<float> scales) {
+void fit_range(const GainedRows& rows, float limit, std::span<float> scales) {
   for (int64_t k = 0; k < rows.depth; ++k) {
     const float* row = rows.row(k);
-    const float factor = rows.gain(k) / 127;
+    const float factor = rows.gain(k) / limit;
     for (int64_t j = 0; j < rows.columns; ++j)
       scales[j] = std::max(scales[j], std::abs(row[j] * factor));
   }
@@ -78,27 +75,53 @@ void fit_norms(const GainedRows& rows, std::span<float> scales) {
   }
 }
 
-}  // namespace
-
-QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnBounds& bounds,
-                                  std::span<const float> gains) {
-  const GainedRows rows(matrix, gains);
-  QuantizedColumns result = {Tensor(DType::kI8, matrix.shape()),
-                             Tensor(DType::kF32, {1, rows.columns})};
-  const std::span<float> scales = result.scales.mutable_elements<float>();
-  std::ranges::fill(scales, RowScale::kSmallest);
-  fit_range(rows, scales);
-  if (bounds.pairs) fit_pairs(rows, scales);
-  if (bounds.norms) fit_norms(rows, scales);
-
+template <class T, class Round>
+void round_rows(const GainedRows& rows, QuantizedColumns& result, const Round& round) {
+  const float* scales = result.scales.elements<float>().data();
   const int64_t columns = rows.columns;
   for (int64_t k = 0; k < rows.depth; ++k) {
     const float* row = rows.row(k);
     const float gain = rows.gain(k);
-    int8_t* out = result.values.mutable_elements<int8_t>().data() + k * columns;
-    // Adding 1.5 x 2^23 rounds to the nearest integer and leaves it in the low bits.
-    for (int64_t j = 0; j < columns; ++j)
-      out[j] = static_cast<int8_t>(std::bit_cast<uint32_t>(row[j] * gain / scales[j] + 0x1.8p23f));
+    T* out = result.values.mutable_elements<T>().data() + k * columns;
+    for (int64_t j = 0; j < columns; ++j) out[j] = round(row[j] * gain / scales[j]);
+  }
+}
+
+}  // namespace
+
+QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnFormat& format,
+                                  std::span<const float> gains) {
+  const GainedRows rows = {matrix.elements<float>().data(), gains, matrix.shape()[0],
+                           matrix.shape()[1]};
+  QuantizedColumns result = {Tensor(format.dtype, matrix.shape()),
+                             Tensor(DType::kF32, {1, rows.columns})};
+  const std::span<float> scales = result.scales.mutable_elements<float>();
+  std::ranges::fill(scales, RowScale::kSmallest);
+  if (format.dtype == DType::kE4M3) {
+    fit_range(rows, Float8::kLargest, scales);
+    round_rows<Float8>(rows, result, [](float value) { return Float8(value); });
+    return result;
+  }
+
+  fit_range(rows, 127, scales);
+  const int64_t run = format.run > 0 ? format.run : rows.depth;
+  for (int64_t first = 0; first < rows.depth; first += run) {
+    if (format.pairs) fit_pairs(rows.from(first, run), scales);
+    if (format.norms) fit_norms(rows.from(first, run), scales);
+  }
+  // Adding 1.5 x 2^23 rounds to the nearest integer and leaves it in the low bits.
+  round_rows<int8_t>(rows, result, [](float value) {
+    return static_cast<int8_t>(std::bit_cast<uint32_t>(value + 0x1.8p23f));
+  });
+  return result;
+}
+
+Tensor dequantized(const QuantizedColumns& columns) {
+  Tensor result = cast(columns.values, DType::kF32);
+  const std::span<const float> scales = columns.scales.elements<float>();
+  for (int64_t k = 0; k < result.shape()[0]; ++k) {
+    float* row = result.mutable_elements<float>().data() + k * scales.size();
+    for (size_t j = 0; j < scales.size(); ++j) row[j] *= scales[j];
   }
   return result;
 }

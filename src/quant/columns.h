@@ -5,22 +5,30 @@
 
 namespace quench {
 
-// The bounds of chain_bounds.h, along each column.
-struct ColumnBounds {
+struct ColumnFormat {
+  // For i8: the bounds of chain_bounds.h, along each column.
   bool norms = false;
   bool pairs = false;
+  // i8 or e4m3
+  DType dtype = DType::kI8;
+  // Blocks and pairs start anew after this many rows; 0 means that they never do.
+  int64_t run = 0;
 };
+using ColumnBounds = ColumnFormat;
 
 struct QuantizedColumns {
-  // i8 [K, N]
+  // [K, N]
   Tensor values;
   // f32 [1, N]
   Tensor scales;
 };
 
 // Of the finite f32 `matrix` [K, N], with row k first multiplied by gains[k] if there are gains.
-QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnBounds& bounds,
+QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnFormat& format,
                                   std::span<const float> gains = {});
+
+// f32 [K, N]
+Tensor dequantized(const QuantizedColumns& columns);
 
 bool all_finite(std::span<const float> values);
 

@@ -1,0 +1,139 @@
+#include "quant/compensate.h"
+
+#include <deque>
+
+#include "base/arrays.h"
+#include "quant/gptq.h"
+#include "quant/moments.h"
+
+namespace quench {
+namespace {
+
+constexpr int64_t kBytesAtATime = int64_t{1} << 30;
+
+// Correlations that are estimated from few rows are mostly noise, so they count for less.
+float damping_for(int64_t depth, int64_t rows) {
+  return 0.01f + 0.2f * static_cast<float>(depth) / static_cast<float>(rows);
+}
+
+// The weights times their gains, over their scales.
+Tensor in_steps(const Tensor& weights, std::span<const float> gains, const Tensor& scales) {
+  Tensor steps = weights.clone();
+  const float* divisors = row_of(scales, 0);
+  for (int64_t k = 0; k < steps.shape()[0]; ++k) {
+    const float gain = gains.empty() ? 1 : gains[k];
+    float* row = row_of(steps, k);
+    for (int64_t j = 0; j < steps.shape()[1]; ++j) row[j] = row[j] * gain / divisors[j];
+  }
+  return steps;
+}
+
+// The energy of x (rounded - steps) scales.
+double error_on(const Tensor& x, const Tensor& steps, const Tensor& rounded, const float* scales,
+                Multiplier& multiplier) {
+  Tensor differences = rounded.clone();
+  add_multiple(row_of(differences, 0), -1, row_of(steps, 0), steps.size());
+  const Tensor errors(DType::kF32, {x.shape()[0], steps.shape()[1]});
+  multiplier.add_product(errors, 1, x, differences);
+  double energy = 0;
+  for (int64_t i = 0; i < errors.shape()[0]; ++i) {
+    const float* row = row_of(errors, i);
+    for (int64_t j = 0; j < errors.shape()[1]; ++j) {
+      const double error = double{row[j]} * scales[j];
+      energy += error * error;
+    }
+  }
+  return energy;
+}
+
+std::optional<QuantizedColumns> compensated(const Tensor& weights, const WeightsToRound& layer,
+                                            const Moments& moments, Multiplier& multiplier) {
+  if (moments.rows() == 0) return std::nullopt;
+  const QuantizedColumns nearest = quantize_columns(weights, layer.format, layer.gains);
+  const Tensor all_steps = in_steps(weights, layer.gains, nearest.scales);
+  const float damping = damping_for(weights.shape()[0], moments.rows());
+  const int64_t width = weights.shape()[1] / moments.groups();
+  std::vector<Tensor> groups;
+  double gain = 0;
+  for (int64_t group = 0; group < moments.groups(); ++group) {
+    const Tensor steps = columns_of(all_steps, group * width, width);
+    const Tensor x = moments.held_out(group);
+    const float* scales = row_of(nearest.scales, 0) + group * width;
+    Tensor rounded = cast(columns_of(nearest.values, group * width, width), DType::kF32);
+    gain += error_on(x, steps, rounded, scales, multiplier);
+    round_to_format(steps, moments.sums(group), damping, layer.format, rounded, multiplier);
+    gain -= error_on(x, steps, rounded, scales, multiplier);
+    groups.push_back(cast(rounded, layer.format.dtype));
+  }
+  if (!(gain > 0)) return std::nullopt;
+  return QuantizedColumns{concatenate(groups, 1), nearest.scales};
+}
+
+// As many of the first as fit in memory together.
+size_t count_at_a_time(const Graph& graph, std::span<const WeightsToRound> layers) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    bytes += Moments::bytes_for(graph, graph.producer(layers[i].result));
+    if (bytes > kBytesAtATime) return i;
+  }
+  return layers.size();
+}
+
+std::deque<Moments> measure_moments(const Graph& graph, std::span<const WeightsToRound> layers,
+                                    const Dataset& data, const Backend& backend,
+                                    const WatchOptions& options) {
+  std::deque<Moments> moments;
+  std::vector<ValueId> inputs;
+  for (const WeightsToRound& layer : layers) {
+    moments.emplace_back(graph, graph.producer(layer.result), layer.gains);
+    inputs.push_back(graph.producer(layer.result).inputs[0]);
+  }
+  Watcher watcher(graph, inputs, backend, options.threads);
+  Multiplier multiplier(backend, options.threads);
+  data::Batches batches(data, graph);
+  while (const std::optional<data::Batch> batch = batches.next()) {
+    const std::span<const Tensor> seen = watcher.run(batch->inputs);
+    const Tensor* mask = mask_in(*batch, graph, options.mask);
+    for (size_t i = 0; i < layers.size(); ++i) moments[i].add(seen[i], *batch, mask, multiplier);
+    options.progress(batch->done);
+  }
+  for (Moments& own : moments) own.finish(multiplier);
+  return moments;
+}
+
+}  // namespace
+
+std::map<ValueId, QuantizedColumns> round_with_compensation(const Graph& graph,
+                                                            std::span<const WeightsToRound> layers,
+                                                            const Dataset& data,
+                                                            const Backend& backend,
+                                                            const WatchOptions& options) {
+  std::map<ValueId, QuantizedColumns> results;
+  Multiplier multiplier(backend, options.threads);
+  for (size_t first = 0, count = 0; first < layers.size(); first += count) {
+    count = count_at_a_time(graph, layers.subspan(first));
+    // A layer whose moments alone are too large is left to rounding to nearest.
+    if (count == 0) {
+      count = 1;
+      continue;
+    }
+    WatchOptions pass = options;
+    pass.progress = [&](double done) {
+      if (!options.progress) return;
+      options.progress((static_cast<double>(first) + done * static_cast<double>(count)) /
+                       static_cast<double>(layers.size()));
+    };
+    std::deque<Moments> moments =
+        measure_moments(graph, layers.subspan(first, count), data, backend, pass);
+    for (const WeightsToRound& layer : layers.subspan(first, count)) {
+      const Node& weights = graph.producer(graph.producer(layer.result).inputs[1]);
+      if (auto rounded =
+              compensated(weights.as<Const>()->plain(), layer, moments.front(), multiplier))
+        results[layer.result] = std::move(*rounded);
+      moments.pop_front();
+    }
+  }
+  return results;
+}
+
+}  // namespace quench
