@@ -43,6 +43,8 @@ struct EvaluationOptions {
   // An input that is zero at padded positions. Outputs that start with its shape are compared
   // without them.
   std::string mask;
+  // Whether to measure each quantized layer too, which reads the data again.
+  bool layers = false;
   int threads = 0;
   Progress progress;
 };
@@ -59,12 +61,41 @@ struct OutputAgreement {
   bool masked = false;
 };
 
+// A share, with its 95% confidence interval.
+struct Estimate {
+  double value = 0;
+  double low = 0;
+  double high = 0;
+};
+
+struct Accuracy {
+  Estimate model;
+  Estimate reference;
+  // The model's less the reference's. The samples are paired, so its interval is much the
+  // narrowest.
+  Estimate change;
+};
+
+// Of a layer's result with its bias, before any activation, and without any rescaling of channels.
+struct LayerAgreement {
+  // Of the float model's nodes, and of their modules where the exporter noted them.
+  std::vector<std::string> sources;
+  std::vector<std::string> modules;
+  // How its weights are stored.
+  DType weights = DType::kI8;
+  // Given the float model's input to this layer; none if its rounding cannot be repeated on that.
+  std::optional<double> alone_snr_db;
+  // With the errors of all layers before it.
+  double accumulated_snr_db = 0;
+};
+
 struct Evaluation {
   int64_t samples = 0;
   std::vector<OutputAgreement> outputs;
   // With labels.
-  std::optional<double> accuracy;
-  std::optional<double> reference_accuracy;
+  std::optional<Accuracy> accuracy;
+  // If asked for: the worst alone first.
+  std::vector<LayerAgreement> layers;
   // Reasons not to take the figures at face value.
   std::vector<std::string> warnings;
 };

@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <cmath>
 
 #include "api/model_state.h"
 #include "base/arrays.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/batches.h"
-#include "quant/agreement.h"
+#include "lower/target.h"
+#include "quant/accuracy.h"
+#include "quant/layer_errors.h"
 #include "quench/measure.h"
 
 namespace quench {
@@ -40,20 +43,6 @@ const Tensor& counterpart(const NamedTensor& output, const Record& references) {
          quote(output.name), to_string(output.tensor.shape()), to_string(reference->shape()));
   }
   return *reference;
-}
-
-// How many of the samples have their label as their top class.
-int64_t count_correct(const Tensor& scores, std::span<const int64_t> labels) {
-  const std::vector<int64_t> classes = top_classes(scores).value_or(std::vector<int64_t>());
-  int64_t correct = 0;
-  for (size_t i = 0; i < classes.size(); ++i) {
-    if (labels[i] < 0 || labels[i] >= scores.shape()[1]) {
-      fail(ErrorCode::kInvalidInput, "there is a label {}, but the model has {} classes", labels[i],
-           scores.shape()[1]);
-    }
-    correct += classes[i] == labels[i] ? 1 : 0;
-  }
-  return correct;
 }
 
 const NamedTensor& class_scores(const Record& outputs, int64_t samples) {
@@ -104,10 +93,49 @@ void add_figures(const Graph& graph, std::span<const Agreement> agreements,
   }
 }
 
-}  // namespace
+LayerAgreement describe_layer(const LayerPair& pair, const LayerEnergies& energies) {
+  LayerAgreement layer = {.weights = pair.quantized.weight_type,
+                          .accumulated_snr_db = energies.accumulated.snr_db()};
+  if (!energies.alone.empty()) layer.alone_snr_db = energies.alone.snr_db();
+  for (const Source& source : pair.sources) {
+    layer.sources.push_back(source.node);
+    if (!source.module.empty() && std::ranges::count(layer.modules, source.module) == 0)
+      layer.modules.push_back(source.module);
+  }
+  return layer;
+}
 
-Evaluation evaluate(const Model& model, const Model& reference, const Dataset& data,
-                    const EvaluationOptions& options) {
+void add_layers(const Model& model, const Model& reference, const Dataset& data,
+                const EvaluationOptions& options, Evaluation& evaluation) {
+  const Graph& quantized = model.state().file.graph;
+  const Graph& exact = reference.state().file.graph;
+  const std::unique_ptr<Backend> backend = local_backend();
+  const WatchOptions watch = {options.threads, options.mask, [&](double done) {
+                                if (options.progress) options.progress("measuring layers", done);
+                              }};
+  watch.progress(0);
+  const auto [pairs, unpaired] = pair_layers(quantized, exact, data, *backend, watch);
+  const std::vector<LayerEnergies> energies =
+      measure_layers(quantized, exact, pairs, data, *backend, watch);
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    if (!energies[i].accumulated.empty())
+      evaluation.layers.push_back(describe_layer(pairs[i], energies[i]));
+  }
+  std::ranges::stable_sort(evaluation.layers, {}, [](const LayerAgreement& layer) {
+    return layer.alone_snr_db.value_or(INFINITY);
+  });
+  if (!unpaired.empty()) {
+    evaluation.warnings.push_back(fmt::format(
+        "{} of {} quantized layers, such as {}, are not listed: the reference model has none with "
+        "the same name, weights and sizes",
+        unpaired.size(), unpaired.size() + pairs.size(), label_of(unpaired[0]->sources)));
+  } else if (pairs.empty()) {
+    evaluation.warnings.emplace_back("--layers lists nothing, as the model has no quantized layer");
+  }
+}
+
+Evaluation compare_outputs(const Model& model, const Model& reference, const Dataset& data,
+                           const EvaluationOptions& options) {
   const Graph& graph = model.state().plan.graph;
   const std::vector<TensorInfo> input_infos = model.inputs();
   if (options.labels) check_label_count(data, graph, std::ssize(*options.labels));
@@ -117,8 +145,7 @@ Evaluation evaluate(const Model& model, const Model& reference, const Dataset& d
   Evaluation evaluation;
   std::vector<Agreement> agreements(graph.outputs.size());
   std::string padding;
-  int64_t correct = 0;
-  int64_t reference_correct = 0;
+  AccuracyCounts accuracy;
   data::Batches batches(data, graph);
   while (const std::optional<data::Batch> batch = batches.next()) {
     Record inputs;
@@ -141,8 +168,7 @@ Evaluation evaluate(const Model& model, const Model& reference, const Dataset& d
       const NamedTensor& scores = class_scores(outputs, batch->samples);
       const std::span<const int64_t> labels =
           std::span(*options.labels).subspan(evaluation.samples, batch->samples);
-      correct += count_correct(scores.tensor, labels);
-      reference_correct += count_correct(counterpart(scores, references), labels);
+      accuracy.add(scores.tensor, counterpart(scores, references), labels);
     }
     evaluation.samples += batch->samples;
     if (options.progress) options.progress("evaluating", batch->done);
@@ -157,11 +183,16 @@ Evaluation evaluate(const Model& model, const Model& reference, const Dataset& d
   }
   if (reference.quant() != "none")
     evaluation.warnings.emplace_back("the reference model is itself quantized");
-  if (options.labels) {
-    evaluation.accuracy = static_cast<double>(correct) / static_cast<double>(evaluation.samples);
-    evaluation.reference_accuracy =
-        static_cast<double>(reference_correct) / static_cast<double>(evaluation.samples);
-  }
+  if (options.labels) evaluation.accuracy = accuracy.estimates();
+  return evaluation;
+}
+
+}  // namespace
+
+Evaluation evaluate(const Model& model, const Model& reference, const Dataset& data,
+                    const EvaluationOptions& options) {
+  Evaluation evaluation = compare_outputs(model, reference, data, options);
+  if (options.layers) add_layers(model, reference, data, options, evaluation);
   return evaluation;
 }
 
