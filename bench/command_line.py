@@ -14,14 +14,17 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def parse_with_paths(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    """Adds --quench and --json to a parser that has --data, and checks the paths."""
+def parse_with_paths(
+    parser: argparse.ArgumentParser, *, has_json: bool = True
+) -> argparse.Namespace:
+    """Adds --quench and --json to a parser, and checks the paths, with any --data."""
     add = parser.add_argument
     add("--quench", type=Path, default="build/quench", metavar="PATH", help="default build/quench")
-    add("--json", type=Path, metavar="FILE", help="also write the figures, with every round's")
+    if has_json:
+        add("--json", type=Path, metavar="FILE", help="also write the figures, in full")
     arguments = parser.parse_args()
 
-    if not arguments.data.is_dir():
+    if "data" in arguments and not arguments.data.is_dir():
         parser.error(f"{arguments.data} is not a folder")
     if not arguments.quench.is_file():
         parser.error(f"{arguments.quench} does not exist; build it with `make`, or give --quench")

@@ -7,7 +7,10 @@ from typing import Protocol
 
 from fresh_process import Command, Cost
 from models import Model
-from samples import Tensor
+from samples import Tensor, Tensors
+
+# quench's names. A peer's recipe has that of the scheme most like it.
+SCHEMES = ("float", "int8", "int8-static", "int8-weight", "fp8", "fp8-static")
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Workload:
     """One model and its samples, the same for every contender."""
 
     model: Model
+    data: Path
     calibration: Path
     calibration_samples: int
     evaluation: Path
@@ -22,6 +26,16 @@ class Workload:
     labels: Tensor | None
     one: Path
     threads: int  # for everything but the timed rounds, which set their own
+
+
+@dataclass(frozen=True)
+class Job:
+    """A peer's file to make."""
+
+    model: Model
+    source: Path
+    calibration: Path
+    target: Path
 
 
 @dataclass(frozen=True)
@@ -38,13 +52,15 @@ class Contender(Protocol):
     """A model that is built and ready to run."""
 
     title: str
-    precision: str
+    scheme: str
     is_peer: bool
     file: Path
     build_cost: Cost | None
+    # Of the multiply-adds with constant weights, those in 8 bits, where the tool tells.
+    weighted_share: float | None
 
-    def outputs(self) -> Tensor:
-        """The model's output for each evaluation sample, run in batches of one."""
+    def outputs(self) -> Tensors:
+        """The model's outputs for each evaluation sample, run in batches of one."""
 
     def timer(self, threads: int) -> Timer: ...
 

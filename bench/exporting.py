@@ -26,17 +26,17 @@ class Export:
 
 
 def exported_file(name: str, exporter: str, describe: Callable[[], Export]) -> Path:
-    """The cached file, made first if it is missing. `exporter` is "dynamo" or "legacy"."""
+    """The cached file, made first if it is missing. Any `exporter` but "dynamo" is legacy."""
     path = cache_folder("models") / f"{name}.{exporter}.onnx"
     if not path.exists():
         progress(f"making {path}")
         # The exporters report on standard output, which belongs to the tables.
         with staged(path) as target, redirect_stdout(sys.stderr):
-            _write(describe(), exporter, target)
+            write_onnx(describe(), exporter, target)
     return path
 
 
-def _write(export: Export, exporter: str, target: Path) -> None:
+def write_onnx(export: Export, exporter: str, target: Path) -> None:
     import torch
 
     class Positional(torch.nn.Module):

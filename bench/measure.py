@@ -1,17 +1,16 @@
 """Measures all contenders on one model, taking turns so that a noisy spell hits them alike."""
 
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from accuracy import snr_db, top1_accuracy
+from accuracy import Estimate, snr_db, top1_accuracy, top1_drop
 from contender import Contender, Timer, Timing, Workload
 from environment import progress
-from fresh_process import cost_of
-from samples import Tensor, load_tensors
+from fresh_process import Cost, cost_of
+from samples import Tensors, load_tensors
 
 TURN_MS = 500
 MINIMUM_RUNS = 3
@@ -23,15 +22,16 @@ STARTUP_ROUNDS = 3
 @dataclass
 class Result:
     title: str
-    precision: str
+    scheme: str
     is_peer: bool
-    snr_db: float
-    top1_accuracy: float | None
     file_bytes: int
-    build_seconds: float | None
-    build_peak_bytes: int | None
-    startup_seconds: float = math.nan
-    run_peak_bytes: int = 0
+    build_cost: Cost | None
+    weighted_share: float | None
+    snr_db: dict[str, float] = field(default_factory=dict)  # by output
+    top1_accuracy: Estimate | None = None
+    top1_drop: Estimate | None = None
+    startup_seconds: float | None = None
+    run_peak_bytes: int | None = None
     macs: int | None = None
     round_ms: dict[int, list[float]] = field(default_factory=dict)  # by thread count
     median_ms: dict[int, float] = field(default_factory=dict)
@@ -42,25 +42,35 @@ class Comparison:
     model: str
     samples: int
     results: list[Result]
-    ceiling_gmacs: dict[str, float]  # by precision; empty if it was not measured
+    ceiling_gmacs: dict[str, float]  # by scheme; empty if it was not measured
 
 
 @dataclass(frozen=True)
 class Schedule:
-    threads: Sequence[int]
+    threads: Sequence[int]  # with none, nothing is timed in rounds
     rounds: int
+    times_startup: bool
     measure_ceilings: Callable[[], dict[str, float]] | None
 
 
 def compare(
-    workload: Workload, contenders: Sequence[Contender], reference: Tensor, schedule: Schedule
+    workload: Workload,
+    contenders: Sequence[Contender],
+    reference: Tensors | None,
+    schedule: Schedule,
 ) -> Comparison:
-    results = [_evaluate(workload, contender, reference) for contender in contenders]
-    _measure_startup(contenders, results)
+    """Without the reference's outputs, accuracy is left out."""
+    results = [_describe(contender) for contender in contenders]
+    if reference is not None:
+        for contender, result in zip(contenders, results, strict=True):
+            _evaluate(workload, contender.outputs(), reference, result)
+    if schedule.times_startup:
+        _measure_startup(contenders, results)
     ceilings: dict[str, float] = {}
     for threads in schedule.threads:
         ceilings |= _time_in_rounds(contenders, results, threads, schedule)
-    return Comparison(workload.model.name, workload.evaluation_samples, results, ceilings)
+    samples = 0 if reference is None else workload.evaluation_samples
+    return Comparison(workload.model.name, samples, results, ceilings)
 
 
 def interleaved_rounds(
@@ -77,21 +87,24 @@ def interleaved_rounds(
         yield [timings[index] for index in range(len(timers))]
 
 
-def _evaluate(workload: Workload, contender: Contender, reference: Tensor) -> Result:
-    outputs = contender.outputs()
-    per_token = not workload.model.is_classifier
-    mask = load_tensors(workload.evaluation)["attention_mask"] if per_token else None
-    cost = contender.build_cost
+def _describe(contender: Contender) -> Result:
     return Result(
         title=contender.title,
-        precision=contender.precision,
+        scheme=contender.scheme,
         is_peer=contender.is_peer,
-        snr_db=snr_db(reference, outputs, mask),
-        top1_accuracy=None if workload.labels is None else top1_accuracy(outputs, workload.labels),
         file_bytes=_size_with_weights(contender.file),
-        build_seconds=cost.seconds if cost else None,
-        build_peak_bytes=cost.peak_bytes if cost else None,
+        build_cost=contender.build_cost,
+        weighted_share=contender.weighted_share,
     )
+
+
+def _evaluate(workload: Workload, outputs: Tensors, reference: Tensors, result: Result) -> None:
+    mask_input = workload.model.output_mask
+    mask = load_tensors(workload.evaluation)[mask_input] if mask_input else None
+    result.snr_db = {name: snr_db(x, outputs[name], mask) for name, x in reference.items()}
+    if workload.labels is not None:
+        result.top1_accuracy = top1_accuracy(outputs["logits"], workload.labels)
+        result.top1_drop = top1_drop(reference["logits"], outputs["logits"], workload.labels)
 
 
 def _size_with_weights(file: Path) -> int:
@@ -124,9 +137,9 @@ def _time_in_rounds(
             result.macs = timing.macs
         if threads == 1 and schedule.measure_ceilings:
             time.sleep(PAUSE_SECONDS)
-            for precision, rate in schedule.measure_ceilings().items():
-                ceilings.setdefault(precision, []).append(rate)
+            for scheme, rate in schedule.measure_ceilings().items():
+                ceilings.setdefault(scheme, []).append(rate)
 
     for result in results:
         result.median_ms[threads] = statistics.median(result.round_ms[threads])
-    return {precision: statistics.median(rates) for precision, rates in ceilings.items()}
+    return {scheme: statistics.median(rates) for scheme, rates in ceilings.items()}

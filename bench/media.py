@@ -4,6 +4,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,11 @@ def images(folder: Path, first: int, batch: ImageBatch, scaling: Scaling) -> Ten
     for file in _files(folder, "*.jpg", first, count):
         with Image.open(file) as photo:
             pixels.append(photo.convert("RGB").resize((width, height), Image.Resampling.BILINEAR))
-    scaled = (np.array(pixels) - np.array(scaling.mean)) / np.array(scaling.deviation)
+    return channels_first(pixels, scaling)
+
+
+def channels_first(photos: list[Any], scaling: Scaling) -> Tensor:
+    scaled = (np.array(photos) - np.array(scaling.mean)) / np.array(scaling.deviation)
     return np.ascontiguousarray(scaled.transpose(0, 3, 1, 2), dtype=np.float32)
 
 

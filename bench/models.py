@@ -1,153 +1,172 @@
-"""The benchmarked models, and their ONNX files with a dynamic batch and token count."""
+"""The models that are quantized and compared: their ONNX files, and their samples."""
 
 import shutil
-import sys
-from contextlib import redirect_stdout
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import data_sets
+import pretrained_models
+from data_sets import IMAGE_SIZE, TOKENS
 from environment import cache_folder, progress, staged
+from exporting import Export, exported_file
+from samples import Split
 
 # "dynamo" and "legacy" are PyTorch's two exporters. "eager" is the legacy one with attention
 # as plain products, not scaled_dot_product_attention. "ready" is a file that others published.
 EXPORTERS = ("dynamo", "legacy", "eager", "ready")
-TOKENS = 64
-IMAGE_SIZE = 224
+
+VIT = "google/vit-base-patch16-224"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DISTILBERT_INPUTS = ("input_ids", "attention_mask")
+MINILM_INPUTS = (*DISTILBERT_INPUTS, "token_type_ids")
+
+# From the data folder to an ONNX file, which is made first if it is missing.
+OnnxFile = Callable[[Path], Path]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """What ONNX Runtime's transformer optimizer asks about a model."""
+
+    model_type: str
+    heads: int
+    width: int
 
 
 @dataclass(frozen=True)
 class Model:
     name: str
     title: str
-    repository: str
-    auto_class: str
-    inputs: tuple[str, ...]
-    output: str
-    heads: int
-    width: int
+    files: Mapping[str, OnnxFile]  # by exporter; quench reads the first unless told otherwise
     # The file that the peers read: the one that ONNX Runtime's optimizer fuses best. It finds no
     # attention in "dynamo" or "legacy" files, nor in any file of ViT.
     peer_exporter: str
-    ready_repository: str | None = None
+    read_samples: Callable[[Path], Split]
+    is_classifier: bool = False
+    has_attention: bool = True
+    encoder: Encoder | None = None
+    # The input that is 0 at the padded positions of the outputs.
+    output_mask: str | None = None
 
-    @property
-    def reads_text(self) -> bool:
-        return "input_ids" in self.inputs
+    def exporter_or_default(self, exporter: str | None) -> str:
+        return exporter or next(iter(self.files))
 
-    @property
-    def is_classifier(self) -> bool:
-        return self.output == "logits"
 
-    @property
-    def exporters(self) -> tuple[str, ...]:
-        return tuple(x for x in EXPORTERS if x != "ready" or self.ready_repository)
+def _example_inputs(names: tuple[str, ...]) -> dict[str, Any]:
+    """Two samples, one padded: tracing would freeze a batch of one and drop a mask of all ones."""
+    import torch
+
+    if "input_ids" not in names:
+        return {names[0]: torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE)}
+    inputs = {name: torch.zeros(2, TOKENS, dtype=torch.int64) for name in names}
+    inputs["attention_mask"][0] = 1
+    inputs["attention_mask"][1, : TOKENS // 2] = 1
+    return inputs
+
+
+def _encoder_files(
+    name: str, repository: str, auto_class: str, inputs: tuple[str, ...], output: str
+) -> dict[str, OnnxFile]:
+    """With an open batch and token count."""
+
+    def describe(exporter: str) -> Export:
+        import transformers
+
+        model = getattr(transformers, auto_class).from_pretrained(
+            repository, attn_implementation="eager" if exporter == "eager" else "sdpa"
+        )
+        axes = {0: "batch", 1: "tokens"} if "input_ids" in inputs else {0: "batch"}
+        return Export(
+            model,
+            lambda **tensors: model(**tensors)[output],
+            examples=_example_inputs(inputs),
+            open_axes=dict.fromkeys(inputs, axes),
+            outputs=(output,),
+        )
+
+    def file(exporter: str, _: Path) -> Path:
+        return exported_file(name, exporter, partial(describe, exporter))
+
+    return {exporter: partial(file, exporter) for exporter in EXPORTERS if exporter != "ready"}
+
+
+def _published_minilm(_: Path) -> Path:
+    path = cache_folder("models") / "minilm.ready.onnx"
+    if not path.exists():
+        from huggingface_hub import hf_hub_download
+
+        progress(f"making {path}")
+        with staged(path) as target:
+            shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), target)
+    return path
 
 
 MODELS = {
     model.name: model
     for model in (
         Model(
+            name="resnet50",
+            title="ResNet-50",
+            files={"dynamo": pretrained_models.resnet_file},
+            peer_exporter="dynamo",
+            read_samples=partial(data_sets.labelled_photos, pretrained_models.RESNET),
+            is_classifier=True,
+            has_attention=False,
+        ),
+        Model(
             name="vit",
             title="ViT-B/16",
-            repository="google/vit-base-patch16-224",
-            auto_class="AutoModelForImageClassification",
-            inputs=("pixel_values",),
-            output="logits",
-            heads=12,
-            width=768,
+            files=_encoder_files(
+                "vit", VIT, "AutoModelForImageClassification", ("pixel_values",), "logits"
+            ),
             peer_exporter="legacy",
+            read_samples=partial(data_sets.labelled_photos, VIT),
+            is_classifier=True,
+            encoder=Encoder("vit", heads=12, width=768),
         ),
         Model(
             name="distilbert",
             title="DistilBERT",
-            repository="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-            auto_class="AutoModelForSequenceClassification",
-            inputs=("input_ids", "attention_mask"),
-            output="logits",
-            heads=12,
-            width=768,
+            files=_encoder_files(
+                "distilbert",
+                DISTILBERT,
+                "AutoModelForSequenceClassification",
+                DISTILBERT_INPUTS,
+                "logits",
+            ),
             peer_exporter="eager",
+            read_samples=partial(data_sets.labelled_sentences, DISTILBERT, DISTILBERT_INPUTS),
+            is_classifier=True,
+            encoder=Encoder("bert", heads=12, width=768),
         ),
         Model(
             name="minilm",
             title="MiniLM",
-            repository="sentence-transformers/all-MiniLM-L6-v2",
-            auto_class="AutoModel",
-            inputs=("input_ids", "attention_mask", "token_type_ids"),
-            output="last_hidden_state",
-            heads=12,
-            width=384,
+            files=_encoder_files("minilm", MINILM, "AutoModel", MINILM_INPUTS, "last_hidden_state")
+            | {"ready": _published_minilm},
             peer_exporter="ready",
-            ready_repository="Xenova/all-MiniLM-L6-v2",
+            read_samples=partial(data_sets.labelled_sentences, MINILM, MINILM_INPUTS),
+            encoder=Encoder("bert", heads=12, width=384),
+            output_mask="attention_mask",
+        ),
+        Model(
+            name="detr",
+            title="DETR",
+            files={"dynamo": pretrained_models.detr_file},
+            peer_exporter="dynamo",
+            read_samples=data_sets.detr_scenes,
+        ),
+        Model(
+            name="fastestdet",
+            title="FastestDet",
+            files={"ready": lambda data: data / "onnx_wild" / "fastestdet" / "model.onnx"},
+            peer_exporter="ready",
+            read_samples=data_sets.fastestdet_scenes,
+            has_attention=False,
         ),
     )
 }
-
-
-def onnx_file(model: Model, exporter: str) -> Path:
-    """The model's cached ONNX file, made first if it is missing."""
-    path = cache_folder("models") / f"{model.name}.{exporter}.onnx"
-    if not path.exists():
-        progress(f"making {path}")
-        # The exporters report on standard output, which belongs to the tables.
-        with staged(path) as target, redirect_stdout(sys.stderr):
-            if exporter == "ready":
-                _download(model, target)
-            else:
-                _export(model, exporter, target)
-    return path
-
-
-def _download(model: Model, target: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    assert model.ready_repository is not None
-    shutil.copyfile(hf_hub_download(model.ready_repository, "onnx/model.onnx"), target)
-
-
-def _export(model: Model, exporter: str, target: Path) -> None:
-    import torch
-    import transformers
-
-    class OneOutput(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = getattr(transformers, model.auto_class).from_pretrained(
-                model.repository, attn_implementation="eager" if exporter == "eager" else "sdpa"
-            )
-
-        def forward(self, *inputs: Any) -> Any:
-            return self.model(**dict(zip(model.inputs, inputs, strict=True)))[model.output]
-
-    axes = {0: "batch", 1: "tokens"} if model.reads_text else {0: "batch"}
-    options: dict[str, Any]
-    if exporter == "dynamo":
-        symbols = {axis: torch.export.Dim(name) for axis, name in axes.items()}
-        options = {"dynamo": True, "dynamic_shapes": {"inputs": (symbols,) * len(model.inputs)}}
-    else:
-        dynamic_axes = dict.fromkeys(model.inputs, axes)
-        dynamic_axes[model.output] = {0: "batch"} if model.is_classifier else axes
-        options = {"dynamo": False, "dynamic_axes": dynamic_axes, "opset_version": 17}
-
-    with torch.no_grad():
-        torch.onnx.export(
-            OneOutput().eval(),
-            _example_inputs(model),
-            target,
-            input_names=list(model.inputs),
-            output_names=[model.output],
-            **options,
-        )
-
-
-def _example_inputs(model: Model) -> tuple[Any, ...]:
-    """Two samples, one padded: tracing would freeze a batch of one and drop a mask of all ones."""
-    import torch
-
-    if not model.reads_text:
-        return (torch.zeros(2, 3, IMAGE_SIZE, IMAGE_SIZE),)
-    inputs = {name: torch.zeros(2, TOKENS, dtype=torch.int64) for name in model.inputs}
-    inputs["attention_mask"][0] = 1
-    inputs["attention_mask"][1, : TOKENS // 2] = 1
-    return tuple(inputs.values())

@@ -32,6 +32,10 @@ def _resnet() -> Export:
     )
 
 
+def resnet_file(_: Path) -> Path:
+    return exported_file("resnet50", "dynamo", _resnet)
+
+
 def classifier_inputs(data: Path, case: int) -> Tensors:
     batch = ((1, 224, 224), (2, 160, 200))[case]
     return {"pixel_values": images(data / "photos", case, batch, IMAGENET)}
@@ -51,6 +55,10 @@ def _detr() -> Export:
         open_axes={"pixel_values": IMAGE_AXES, "pixel_mask": {0: "batch", 1: "height", 2: "width"}},
         outputs=("logits", "pred_boxes"),
     )
+
+
+def detr_file(_: Path) -> Path:
+    return exported_file("detr", "dynamo", _detr)
 
 
 def _detr_inputs(data: Path, case: int) -> Tensors:
@@ -156,13 +164,8 @@ def _wav2vec2_inputs(data: Path, case: int) -> Tensors:
 
 
 PRETRAINED_MODELS = (
-    FloatModel(
-        "resnet50",
-        lambda _: exported_file("resnet50", "dynamo", _resnet),
-        classifier_inputs,
-        openvino=True,
-    ),
-    FloatModel("detr", lambda _: exported_file("detr", "dynamo", _detr), _detr_inputs),
+    FloatModel("resnet50", resnet_file, classifier_inputs, openvino=True),
+    FloatModel("detr", detr_file, _detr_inputs),
     FloatModel(
         "whisper_tiny",
         lambda _: exported_file("whisper_tiny", "dynamo", _whisper),

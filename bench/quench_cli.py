@@ -7,10 +7,8 @@ from typing import Any
 
 from contender import Timer, Timing, Workload
 from environment import progress
-from fresh_process import Command, Cost, cost_of
-from samples import Tensor, load_tensors
-
-PRECISIONS = ("float", "int8")
+from fresh_process import Command, Cost, cost_and_output_of, cost_of
+from samples import Tensors, load_tensors
 
 
 class Quench:
@@ -18,25 +16,27 @@ class Quench:
     is_peer = False
 
     def __init__(
-        self, program: Path, source: Path, precision: str, workload: Workload, scratch: Path
+        self, program: Path, source: Path, scheme: str, workload: Workload, scratch: Path
     ) -> None:
-        self.precision = precision
-        self.file = scratch / f"{precision}.qnch"
+        self.scheme = scheme
+        self.file = scratch / f"{scheme}.qnch"
         self._program = program
         self._workload = workload
-        self._outputs_file = scratch / f"{precision}.outputs.npz"
+        self._outputs_file = scratch / f"{scheme}.outputs.npz"
 
-        progress(f"compiling {source.name}: quench, {precision}")
+        progress(f"compiling {source.name}: quench, {scheme}")
         command: list[str | Path] = [program, "compile", source, "-o", self.file]
-        if precision == "int8":
-            command += ["--quant", "int8", "--calib", workload.calibration]
-        command += ["--threads", str(workload.threads), "--quiet"]
-        self.build_cost: Cost | None = cost_of(command)
+        if scheme != "float":
+            command += ["--quant", scheme, "--calib", workload.calibration]
+        command += ["--threads", str(workload.threads), "--json", "--quiet"]
+        cost, report = cost_and_output_of(command)
+        self.build_cost: Cost | None = cost
+        self.weighted_share = None if scheme == "float" else json.loads(report)["weighted_share"]
 
-    def outputs(self) -> Tensor:
-        progress(f"running {self._workload.evaluation_samples} samples: quench, {self.precision}")
+    def outputs(self) -> Tensors:
+        progress(f"running {self._workload.evaluation_samples} samples: quench, {self.scheme}")
         cost_of([*self._run_command(self._workload.evaluation), "--batch", "1"])
-        return load_tensors(self._outputs_file)[self._workload.model.output]
+        return load_tensors(self._outputs_file)
 
     def timer(self, threads: int) -> Timer:
         return bench_timer(self._program, self.file, self._workload.one, threads)
@@ -60,11 +60,11 @@ def bench_timer(program: Path, file: Path, inputs: Path, threads: int) -> Timer:
 
 
 def measure_ceilings(kernel_bench: Path) -> dict[str, float]:
-    """One core's highest rate for each precision, in billions of multiply-adds a second."""
+    """One core's highest rate in float and int8, in billions of multiply-adds a second."""
     report = json_of([kernel_bench, "--benchmark_filter=^ceiling/", "--benchmark_format=json"])
     # Google Benchmark appends options to a name, as in ceiling/int8/real_time.
     rates = {entry["name"].split("/")[1]: entry["GMAC/s"] for entry in report["benchmarks"]}
-    return {"float": rates["f32"], "int8": rates["int8"]}
+    return {"float": rates["f32"], "int8": rates["int8"], "int8-static": rates["int8"]}
 
 
 def json_of(command: Command) -> Any:

@@ -6,125 +6,71 @@ that its time and memory are measured as quench's are: those of a whole process.
 
 import logging
 import sys
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import onnxruntime_recipes as onnxruntime
+import openvino_recipes as openvino
+from contender import Job
 from environment import disable_telemetry, staged
 from models import MODELS, Model
-from samples import load_tensors, one_by_one
 
 
 @dataclass(frozen=True)
-class Job:
-    model: Model
-    source: Path
-    calibration: Path
-    target: Path
+class Runtime:
+    packages: tuple[str, ...]  # a new version of any of them starts a new cache
+    suffix: str
 
 
 @dataclass(frozen=True)
 class Recipe:
     title: str
-    precision: str
-    packages: tuple[str, ...]  # a new version of any of them starts a new cache
-    suffix: str
+    scheme: str  # quench's name for this kind of quantizing
+    runtime: Runtime
     build: Callable[[Job], None] | None  # None runs the ONNX file as it is
-    calibrates: bool = False
+    suits: Callable[[Model], bool] = lambda _: True
 
 
-def _optimize(job: Job, target: Path) -> None:
-    from onnxruntime.transformers import optimizer
-
-    # Level 0 leaves out only the rewrites that a session applies anyway when it loads the file.
-    optimizer.optimize_model(
-        str(job.source),
-        model_type="bert" if job.model.reads_text else "vit",
-        num_heads=job.model.heads,
-        hidden_size=job.model.width,
-        opt_level=0,
-    ).save_model_to_file(str(target))
+def _is_encoder(model: Model) -> bool:
+    return model.encoder is not None
 
 
-def _onnxruntime_optimized(job: Job) -> None:
-    _optimize(job, job.target)
+def _has_convolutions(model: Model) -> bool:
+    return model.encoder is None
 
 
-def _onnxruntime_int8_defaults(job: Job) -> None:
-    from onnxruntime.quantization import quantize_dynamic
-
-    quantize_dynamic(job.source, job.target)
-
-
-def _onnxruntime_int8_tuned(job: Job) -> None:
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    with tempfile.TemporaryDirectory() as folder:
-        optimized = Path(folder) / "optimized.onnx"
-        _optimize(job, optimized)
-        quantize_dynamic(
-            optimized,
-            job.target,
-            per_channel=True,
-            reduce_range=True,  # full-range weights saturate the 16-bit sums on AVX2
-            # Type inference stops at the optimizer's fused operators.
-            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-        )
-
-
-def _read_with_static_shapes(job: Job) -> Any:
-    import openvino
-
-    model = openvino.Core().read_model(job.source)
-    sample = load_tensors(job.calibration, 1)
-    model.reshape({name: list(tensor.shape) for name, tensor in sample.items()})
-    return model
-
-
-def _openvino_float(job: Job) -> None:
-    import openvino
-
-    openvino.save_model(_read_with_static_shapes(job), job.target, compress_to_fp16=False)
-
-
-def _openvino_int8(job: Job) -> None:
-    import nncf
-    import openvino
-
-    samples = one_by_one(load_tensors(job.calibration))
-    quantized = nncf.quantize(
-        _read_with_static_shapes(job),
-        nncf.Dataset(samples),
-        subset_size=len(samples),
-        model_type=nncf.ModelType.TRANSFORMER,
-    )
-    openvino.save_model(quantized, job.target, compress_to_fp16=False)
-
-
-_ONNXRUNTIME = ("onnxruntime",)
-_OPENVINO = ("openvino", "nncf")
+_ONNXRUNTIME = Runtime(("onnxruntime",), ".onnx")
+_OPENVINO = Runtime(("openvino", "nncf"), ".xml")
 
 # The recipe whose outputs all others are compared with.
 REFERENCE = "float"
 
 RECIPES = {
-    REFERENCE: Recipe("ONNX Runtime", "float", _ONNXRUNTIME, ".onnx", None),
+    REFERENCE: Recipe("ONNX Runtime", "float", _ONNXRUNTIME, None),
     "float-optimized": Recipe(
-        "ONNX Runtime, optimizer", "float", _ONNXRUNTIME, ".onnx", _onnxruntime_optimized
+        "ONNX Runtime, optimizer", "float", _ONNXRUNTIME, onnxruntime.optimized, _is_encoder
     ),
-    "float-openvino": Recipe("OpenVINO", "float", _OPENVINO, ".xml", _openvino_float),
+    "float-openvino": Recipe("OpenVINO", "float", _OPENVINO, openvino.converted),
     "int8-defaults": Recipe(
-        "ONNX Runtime, defaults", "int8", _ONNXRUNTIME, ".onnx", _onnxruntime_int8_defaults
+        "ONNX Runtime, defaults", "int8", _ONNXRUNTIME, onnxruntime.dynamic_defaults, _is_encoder
     ),
-    "int8-tuned": Recipe(
-        "ONNX Runtime, tuned", "int8", _ONNXRUNTIME, ".onnx", _onnxruntime_int8_tuned
+    "int8-tuned": Recipe("ONNX Runtime, tuned", "int8", _ONNXRUNTIME, onnxruntime.dynamic_tuned),
+    "int8-static-fast": Recipe(
+        "ONNX Runtime, for speed",
+        "int8-static",
+        _ONNXRUNTIME,
+        onnxruntime.static_for_speed,
+        _has_convolutions,
     ),
-    "int8-openvino": Recipe(
-        "OpenVINO with NNCF", "int8", _OPENVINO, ".xml", _openvino_int8, calibrates=True
+    "int8-static-accurate": Recipe(
+        "ONNX Runtime, for accuracy", "int8-static", _ONNXRUNTIME, onnxruntime.static_for_accuracy
     ),
+    "int8-openvino": Recipe("OpenVINO with NNCF", "int8-static", _OPENVINO, openvino.int8),
+    "int8-weight-openvino": Recipe(
+        "OpenVINO with NNCF", "int8-weight", _OPENVINO, openvino.int8_weights
+    ),
+    "fp8-openvino": Recipe("OpenVINO with NNCF", "fp8-static", _OPENVINO, openvino.fp8),
 }
 
 

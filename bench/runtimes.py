@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# From inputs by name to the first output, which may be overwritten by the next call.
-Infer = Callable[[dict[str, NDArray[Any]]], NDArray[Any]]
+# From inputs by name to outputs by name, which may be overwritten by the next call.
+Infer = Callable[[dict[str, NDArray[Any]]], dict[str, NDArray[Any]]]
 
 
 def load(path: Path, threads: int) -> Infer:
@@ -38,9 +38,10 @@ def openvino_request(path: Path, threads: int, shapes: dict[str, list[int]] | No
     if shapes:
         model.reshape(shapes)
     config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    if not model.has_rt_info(["nncf"]):
-        # Left alone, a float model runs in 16 bits on CPUs that have them.
-        config["INFERENCE_PRECISION_HINT"] = "f32"
+    if not model.has_rt_info(["nncf", "quantization"]):
+        # Left alone, activations are narrowed: to 16 bits on CPUs that have them, and to 8 bits
+        # where the weights are compressed.
+        config |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
     return core.compile_model(model, "CPU", config).create_infer_request()
 
 
@@ -51,12 +52,19 @@ def _load_onnxruntime(path: Path, threads: int) -> Infer:
     # Workers spin within a run, but would otherwise go on spinning into the next runtime's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda inputs: session.run(None, inputs)[0]
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def _load_openvino(path: Path, threads: int) -> Infer:
     request = openvino_request(path, threads)
-    return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+    names = [output.any_name for output in request.model_outputs]
+
+    def infer(inputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        outputs = request.infer(inputs, share_inputs=True, share_outputs=True)
+        return dict(zip(names, outputs.to_tuple(), strict=True))
+
+    return infer
 
 
 if __name__ == "__main__":

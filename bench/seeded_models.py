@@ -18,7 +18,7 @@ BIGBIRD_VOCABULARY = 50358
 UNET_CONTEXT_WIDTH = 256
 
 
-def _settle_batch_norms(network: Any) -> None:
+def settle_batch_norms(network: Any) -> None:
     """Gives each the statistics of its input. Without them, activations vanish or explode."""
     import torch
 
@@ -39,7 +39,7 @@ def _mobilenet() -> Export:
 
     torch.manual_seed(0)
     model = torchvision.models.mobilenet_v3_large()
-    _settle_batch_norms(model)
+    settle_batch_norms(model)
     return Export(
         model,
         lambda pixel_values: model(pixel_values),
@@ -66,7 +66,7 @@ def _fcos() -> Export:
         # As initialized, no score passes the threshold, and no box is large enough to overlap.
         model.head.classification_head.cls_logits.weight.mul_(2.2)
         model.head.regression_head.bbox_reg.bias.fill_(3.0)
-    _settle_batch_norms(model.backbone)
+    settle_batch_norms(model.backbone)
 
     def detect(image: Any) -> Any:
         (found,) = model([image])

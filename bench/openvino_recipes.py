@@ -1,0 +1,58 @@
+"""OpenVINO's files, in float and as NNCF quantizes them."""
+
+from typing import Any
+
+from contender import Job
+from samples import load_tensors, one_by_one
+
+
+def converted(job: Job) -> None:
+    _save(_read_with_static_shapes(job), job)
+
+
+def int8(job: Job) -> None:
+    import nncf
+
+    # The mixed preset gives activations a zero point. It is the default only for transformers.
+    _quantize(job, preset=nncf.QuantizationPreset.MIXED)
+
+
+def fp8(job: Job) -> None:
+    import nncf
+
+    _quantize(job, mode=nncf.QuantizationMode.FP8_E4M3)
+
+
+def int8_weights(job: Job) -> None:
+    import nncf
+
+    _save(nncf.compress_weights(_read_with_static_shapes(job)), job)
+
+
+def _quantize(job: Job, **options: Any) -> None:
+    import nncf
+
+    samples = one_by_one(load_tensors(job.calibration))
+    quantized = nncf.quantize(
+        _read_with_static_shapes(job),
+        nncf.Dataset(samples),
+        subset_size=len(samples),
+        model_type=nncf.ModelType.TRANSFORMER if job.model.has_attention else None,
+        **options,
+    )
+    _save(quantized, job)
+
+
+def _read_with_static_shapes(job: Job) -> Any:
+    import openvino
+
+    model = openvino.Core().read_model(job.source)
+    sample = load_tensors(job.calibration, 1)
+    model.reshape({name: list(tensor.shape) for name, tensor in sample.items()})
+    return model
+
+
+def _save(model: Any, job: Job) -> None:
+    import openvino
+
+    openvino.save_model(model, job.target, compress_to_fp16=False)
