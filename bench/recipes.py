@@ -36,7 +36,7 @@ def _is_encoder(model: Model) -> bool:
     return model.encoder is not None
 
 
-def _has_convolutions(model: Model) -> bool:
+def _is_convolutional(model: Model) -> bool:
     return model.encoder is None
 
 
@@ -61,7 +61,7 @@ RECIPES = {
         "int8-static",
         _ONNXRUNTIME,
         onnxruntime.static_for_speed,
-        _has_convolutions,
+        _is_convolutional,
     ),
     "int8-static-accurate": Recipe(
         "ONNX Runtime, for accuracy", "int8-static", _ONNXRUNTIME, onnxruntime.static_for_accuracy

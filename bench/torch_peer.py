@@ -157,7 +157,8 @@ def _main(recipe_name: str, model: str, size: str, batch: str, device: str) -> N
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     recipe = RECIPES[recipe_name]
-    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
+    # Freezing folds and merges the weights, which torchao has arranged already.
+    os.environ["TORCHINDUCTOR_FREEZING"] = "0" if recipe.quantize else "1"
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(recipe.compile_threads)
 
     import torch
