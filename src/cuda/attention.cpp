@@ -30,12 +30,15 @@ struct Tiling {
 
 int shared_bytes(const Attention& attention, const Tiling& tiling) {
   const auto line_bytes = [&](int size) -> int {
-    return tiling.wgmma() ? round_up(2 * size, kLineBytes) : 2 * round_up(size, 16) + 16;
+    return tiling.wgmma() ? round_up(2 * size, kLineBytes)
+                          : bytes_of(attention.element) * round_up(size, 16) + 16;
   };
   const int key = line_bytes(attention.key_size);
   const int value = line_bytes(attention.value_size);
-  const int mask =
-      attention.mask && !attention.mask->per_query ? 4 * round_up(tiling.keys, 32) : 16;
+  int mask = 32;
+  for (const Mask& one : attention.masks) {
+    if (one.kind == MaskKind::kOneRow) mask += 4 * round_up(tiling.keys, 32);
+  }
   const int barriers = tiling.wgmma() ? 16 * (tiling.stages + tiling.query_stages()) : 0;
   return (tiling.wgmma() ? 64 * tiling.query_stages() : tiling.queries) * key +
          tiling.stages * tiling.keys * (key + value) + barriers +
@@ -45,7 +48,10 @@ int shared_bytes(const Attention& attention, const Tiling& tiling) {
 
 // Whether a thread's scores, sums and mask fit in its registers, with enough left for the rest.
 bool fits_registers(const Attention& attention, const Tiling& tiling) {
-  const int mask = !attention.mask ? 0 : tiling.keys / (attention.mask->per_query ? 4 : 16);
+  int mask = 0;
+  for (const Mask& one : attention.masks) {
+    mask += tiling.keys / (one.kind == MaskKind::kOneRow ? 16 : 4);
+  }
   const int scores = tiling.keys / 2 + mask;
   const int sums = round_up(attention.value_size, 64) / 2;
   const int needed = tiling.one_block ? std::max(scores, tiling.keys / 4 + sums) : scores + sums;
@@ -69,13 +75,16 @@ std::vector<Tiling> wgmma_tilings(const Attention& attention) {
 }
 
 std::vector<Tiling> tilings_for(const Attention& attention, const Gpu& gpu) {
-  std::vector<Tiling> tilings = gpu.has_wgmma() ? wgmma_tilings(attention) : std::vector<Tiling>();
+  const bool is_wide = attention.element == DType::kF32;
+  std::vector<Tiling> tilings =
+      gpu.has_wgmma() && !is_wide ? wgmma_tilings(attention) : std::vector<Tiling>();
   for (Tiling& tiling : tilings) {
     if (!tiling.persistent()) continue;
     tiling.stages = 6;
     while (tiling.stages > 2 && shared_bytes(attention, tiling) > gpu.shared_bytes) --tiling.stages;
   }
-  tilings.insert(tilings.end(), {{64, 32}, {64, 64}, {128, 64}});
+  const int keys = is_wide ? 32 : 64;
+  tilings.insert(tilings.end(), {{64, keys / 2}, {64, keys}, {128, keys}});
   std::erase_if(tilings, [&](const Tiling& tiling) {
     return !fits_registers(attention, tiling) || shared_bytes(attention, tiling) > gpu.shared_bytes;
   });
@@ -115,11 +124,12 @@ void check_call(const Attention& attention, const AttentionParameters& call) {
     check_aligned(operand.address, "the address of queries, keys or values");
     for (const int64_t stride : {operand.batch, operand.head, operand.token}) {
       if (stride < 0) fail(ErrorCode::kInvalidArgument, "attention has the stride {}", stride);
-      check_aligned(2 * stride, "a stride of queries, keys or values");
+      check_aligned(bytes_of(attention.element) * stride, "a stride of queries, keys or values");
     }
   }
-  if (attention.mask && call.mask.address == 0) {
-    fail(ErrorCode::kInvalidArgument, "the address of the mask is missing");
+  for (size_t i = 0; i < attention.masks.size(); ++i) {
+    if (call.masks[i].address == 0)
+      fail(ErrorCode::kInvalidArgument, "a mask's address is missing");
   }
   check_arguments(attention.epilogue, call.functor);
 }
@@ -139,7 +149,8 @@ std::shared_ptr<const void> with_maps(const Attention& attention, const Tiling& 
 }
 
 AttentionCandidate candidate_for(const Attention& attention, const Tiling& tiling, const Gpu& gpu) {
-  const Mask mask = attention.mask.value_or(Mask());
+  std::vector<Mask> masks = attention.masks;
+  masks.resize(2, {.kind = MaskKind::kNone});
   const Config config = Config()
                             .type("Element", attention.element)
                             .integer("kHeads", attention.heads)
@@ -148,10 +159,13 @@ AttentionCandidate candidate_for(const Attention& attention, const Tiling& tilin
                             .integer("kValueSize", attention.value_size)
                             .real("kScale", attention.scale)
                             .flag("kCausal", attention.causal)
-                            .flag("kMasked", attention.mask.has_value())
-                            .type("Mask", mask.element)
-                            .flag("kMaskPerQuery", mask.per_query)
-                            .flag("kMaskReplaces", mask.replaces)
+                            .real("kSoftcap", attention.softcap)
+                            .flag("kTf32", attention.tf32)
+                            .type("Mask0", masks[0].element)
+                            .type("Mask1", masks[1].element)
+                            .integer("kMaskKind0", static_cast<int>(masks[0].kind))
+                            .integer("kMaskKind1", static_cast<int>(masks[1].kind))
+                            .flag("kMaskReplaces", attention.mask_replaces)
                             .flag("kNanToZero", attention.nan_to_zero)
                             .integer("kQueries", tiling.queries)
                             .integer("kKeys", tiling.keys)
@@ -181,6 +195,8 @@ AttentionCandidate candidate_for(const Attention& attention, const Tiling& tilin
 
 }  // namespace
 
+bool is_head_size(int64_t size) { return size > 0 && size <= 128 && size % 8 == 0; }
+
 std::vector<AttentionCandidate> attention_candidates(const Attention& attention, const Gpu& gpu,
                                                      const AttentionSizes& typical) {
   if (attention.key_heads < 1 || attention.heads < 1 ||
@@ -188,9 +204,8 @@ std::vector<AttentionCandidate> attention_candidates(const Attention& attention,
     fail(ErrorCode::kInvalidArgument, "{} heads cannot share {} heads of keys evenly",
          attention.heads, attention.key_heads);
   }
-  const auto is_head_size = [](int size) { return size > 0 && size <= 128 && size % 8 == 0; };
-  if (bytes_of(attention.element) != 2 || !is_head_size(attention.key_size) ||
-      !is_head_size(attention.value_size)) {
+  if ((!is_half(attention.element) && attention.element != DType::kF32) ||
+      !is_head_size(attention.key_size) || !is_head_size(attention.value_size)) {
     return {};
   }
   std::vector<Tiling> tilings = tilings_for(attention, gpu);

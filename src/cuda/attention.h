@@ -13,16 +13,14 @@ namespace quench::cuda {
 struct Mask {
   // A float type of at most 32 bits.
   DType element = DType::kF32;
-  // Otherwise all queries share one row of it, which is much cheaper.
-  bool per_query = true;
-  // Where the mask is not zero, it takes the score's place rather than being added.
-  bool replaces = false;
+  // Pairs need an even number of keys, and lines that are dense and start at even elements.
+  MaskKind kind = MaskKind::kSingleKeys;
 };
 
-// epilogue(softmax(scale * q k' + mask) v). The epilogue's rows are [batch, query], and its columns
-// [head, value_size]. Scores and sums are f32; weights are rounded to `element`.
+// epilogue(softmax(scale * q k' + masks) v). The epilogue's rows are [batch, query], and its
+// columns [head, value_size]. Scores and sums are f32; weights are rounded to `element`.
 struct Attention {
-  // kBF16 or kF16.
+  // kBF16, kF16 or kF32.
   DType element = DType::kBF16;
   int heads = 1;
   // A divisor of `heads`. Neighbouring heads share keys and values.
@@ -34,7 +32,13 @@ struct Attention {
   // If known, calls must not have more. Up to 256, there are faster kernels.
   std::optional<int64_t> most_keys = {};
   bool causal = false;
-  std::optional<Mask> mask = {};
+  // At most two.
+  std::vector<Mask> masks = {};
+  // This and the next are as in ir/ops.h.
+  bool mask_replaces = false;
+  float softcap = 0;
+  // Lets f32 operands be rounded to TF32.
+  bool tf32 = false;
   // A query whose weights come out NaN, as when it sees no key, gives zeros.
   bool nan_to_zero = false;
   Functor epilogue;
@@ -49,6 +53,8 @@ struct AttentionSizes {
   int64_t queries = 1;
   int64_t keys = 1;
 };
+
+bool is_head_size(int64_t size);
 
 // In order of their estimated time at the typical sizes; each takes any. Empty if the element type
 // or a head size is not one of those above.

@@ -1,6 +1,8 @@
 #include "cuda/cublas.h"
 
+#include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "base/fail.h"
@@ -12,8 +14,13 @@ namespace {
 constexpr Status kInvalidValue = 7;
 constexpr Status kNotSupported = 15;
 constexpr int kTransposeFirst = 3;
+constexpr int kTransposeSecond = 4;
 constexpr int kFastSums = 25;
 constexpr int kMostWorkspaceBytes = 1;
+constexpr int kAlignmentOfFirst = 5;
+constexpr int kAlignmentOfSecond = 6;
+constexpr int kBatches = 5;
+constexpr int kBatchStride = 6;
 
 struct Heuristic {
   std::array<uint64_t, 8> algorithm;
@@ -32,6 +39,7 @@ struct Cublas {
   Status (*set_operation)(Handle, int attribute, const void*, size_t);
   Status (*create_layout)(Handle*, int type, uint64_t rows, uint64_t columns, int64_t stride);
   Status (*destroy_layout)(Handle);
+  Status (*set_layout)(Handle, int attribute, const void*, size_t);
   Status (*create_preference)(Handle*);
   Status (*destroy_preference)(Handle);
   Status (*set_preference)(Handle, int attribute, const void*, size_t);
@@ -55,6 +63,7 @@ Cublas open_cublas() {
   library.find("cublasLtMatmulDescSetAttribute", api.set_operation);
   library.find("cublasLtMatrixLayoutCreate", api.create_layout);
   library.find("cublasLtMatrixLayoutDestroy", api.destroy_layout);
+  library.find("cublasLtMatrixLayoutSetAttribute", api.set_layout);
   library.find("cublasLtMatmulPreferenceCreate", api.create_preference);
   library.find("cublasLtMatmulPreferenceDestroy", api.destroy_preference);
   library.find("cublasLtMatmulPreferenceSetAttribute", api.set_preference);
@@ -81,77 +90,108 @@ std::shared_ptr<void> make(const Device& device, Status (*destroy)(Handle),
   return device.own(handle, destroy);
 }
 
-// cudaDataType, in the order of DType. Booleans have none.
-int type_code(DType element) {
-  constexpr std::array kCodes = {0, 1, 2, 14, 3, 20, 10, 24, 8, 22, 12, 26, -1, 28};
-  return kCodes.at(static_cast<size_t>(element));
+template <class Value>
+void set(Status (*setter)(Handle, int, const void*, size_t), const std::shared_ptr<void>& object,
+         int attribute, Value value) {
+  check_cublas(setter(object.get(), attribute, &value, sizeof(value)));
 }
 
-DType sum_of(DType element) {
-  if (element == DType::kF64) return element;
-  return element == DType::kI8 ? DType::kI32 : DType::kF32;
+// cudaDataType
+int type_code(DType element) {
+  if (is_half(element)) return element == DType::kF16 ? 2 : 14;
+  if (element == DType::kE4M3) return 28;
+  return element == DType::kF64 ? 1 : 0;
 }
 
 // cublasComputeType_t
-int arithmetic_code(const Product& product) {
-  if (product.element == DType::kF32 && product.tf32) return 77;
-  const DType sum = sum_of(product.element);
-  return sum == DType::kF32 ? 68 : sum == DType::kF64 ? 70 : 72;
+int arithmetic_code(const CublasOptions& options) {
+  if (options.element == DType::kF32 && options.tf32) return 77;
+  return options.element == DType::kF64 ? 70 : 68;
 }
 
 // 1 in the type of the sums.
 const void* one_as(DType sum) {
   static constexpr float kFloat = 1;
   static constexpr double kDouble = 1;
-  static constexpr int32_t kInteger = 1;
-  if (sum == DType::kF32) return &kFloat;
-  return sum == DType::kF64 ? static_cast<const void*>(&kDouble) : &kInteger;
+  return sum == DType::kF64 ? static_cast<const void*>(&kDouble) : &kFloat;
+}
+
+// How the library, whose matrices are column-major, sees an operand.
+struct Columns {
+  int64_t length;
+  int64_t count;
+  int64_t stride;
+  bool run_along_depth;
+};
+
+std::optional<Columns> columns_of(const StridedMatrices& matrices, int64_t lines, int64_t depth) {
+  const int64_t line = lines == 1 ? depth : matrices.line;
+  if (matrices.batch < 0) return std::nullopt;
+  if (matrices.depth == 1 && line >= depth) return Columns{depth, lines, line, true};
+  if (matrices.line == 1 && matrices.depth >= lines)
+    return Columns{lines, depth, matrices.depth, false};
+  return std::nullopt;
+}
+
+uint32_t alignment_of(const StridedMatrices& matrices, const Columns& columns, DType element) {
+  const uint64_t bits =
+      matrices.address | (matrices.batch | columns.stride) * bytes_of(element) | 256U;
+  return static_cast<uint32_t>(bits & -bits);
 }
 
 }  // namespace
 
-// The library's matrices are column-major, so it computes output' = weights x activations'.
+// It computes output' = b x a'.
 struct CublasProduct::State {
   DType sum;
   std::shared_ptr<void> library;
   std::shared_ptr<void> operation;
-  std::shared_ptr<void> weights;
-  std::shared_ptr<void> activations;
+  std::shared_ptr<void> a;
+  std::shared_ptr<void> b;
   std::shared_ptr<void> output;
   std::vector<Heuristic> heuristics;
 };
 
-CublasProduct::CublasProduct(const Device& device, const Product& product, int64_t rows,
-                             DType output) {
+CublasProduct::CublasProduct(const Device& device, const CublasOptions& options,
+                             const PlainProductParameters& like)
+    : state_(std::make_shared<State>()) {
   const Cublas& api = cublas();
+  const std::optional<Columns> a = columns_of(like.a, like.rows, like.depth);
+  const std::optional<Columns> b = columns_of(like.b, like.columns, like.depth);
+  if (!a || !b) return;
   const Device::Scope scope(device);
-  const auto layout = [&](DType element, int64_t length, int64_t count) {
-    return make(device, api.destroy_layout, api.create_layout, type_code(element), length, count,
-                length);
+  const auto layout = [&](DType element, const Columns& columns, int64_t batch_stride) {
+    auto made = make(device, api.destroy_layout, api.create_layout, type_code(element),
+                     columns.length, columns.count, columns.stride);
+    set<int32_t>(api.set_layout, made, kBatches, like.batches);
+    if (like.batches > 1) set(api.set_layout, made, kBatchStride, batch_stride);
+    return made;
   };
-  const DType sum = sum_of(product.element);
+  const DType sum = options.element == DType::kF64 ? DType::kF64 : DType::kF32;
   State state = {.sum = sum,
                  .library = make(device, api.destroy, api.create),
                  .operation = make(device, api.destroy_operation, api.create_operation,
-                                   arithmetic_code(product), type_code(sum)),
-                 .weights = layout(product.element, product.depth, product.columns),
-                 .activations = layout(product.element, product.depth, rows),
-                 .output = layout(output, product.columns, rows),
+                                   arithmetic_code(options), type_code(sum)),
+                 .a = layout(options.element, *a, like.a.batch),
+                 .b = layout(options.element, *b, like.b.batch),
+                 .output = layout(sum, {like.columns, like.rows, like.columns},
+                                  int64_t{like.rows} * like.columns),
                  .heuristics = std::vector<Heuristic>(8)};
-  const int32_t transpose = 1;
-  check_cublas(
-      api.set_operation(state.operation.get(), kTransposeFirst, &transpose, sizeof(transpose)));
-  const int8_t fast = product.element == DType::kE4M3 && product.fast_fp8_sums ? 1 : 0;
-  check_cublas(api.set_operation(state.operation.get(), kFastSums, &fast, sizeof(fast)));
+  set<int32_t>(api.set_operation, state.operation, kTransposeFirst, b->run_along_depth ? 1 : 0);
+  set<int32_t>(api.set_operation, state.operation, kTransposeSecond, a->run_along_depth ? 0 : 1);
+  const bool is_fast = options.element == DType::kE4M3 && options.fast_fp8_sums;
+  set<int8_t>(api.set_operation, state.operation, kFastSums, is_fast ? 1 : 0);
 
   const auto preference = make(device, api.destroy_preference, api.create_preference);
-  check_cublas(api.set_preference(preference.get(), kMostWorkspaceBytes, &kWorkspaceBytes,
-                                  sizeof(kWorkspaceBytes)));
+  set(api.set_preference, preference, kMostWorkspaceBytes, kWorkspaceBytes);
+  set(api.set_preference, preference, kAlignmentOfFirst, alignment_of(like.b, *b, options.element));
+  set(api.set_preference, preference, kAlignmentOfSecond,
+      alignment_of(like.a, *a, options.element));
   int found = 0;
   const Status status =
-      api.heuristics(state.library.get(), state.operation.get(), state.weights.get(),
-                     state.activations.get(), state.output.get(), state.output.get(),
-                     preference.get(), state.heuristics.size(), state.heuristics.data(), &found);
+      api.heuristics(state.library.get(), state.operation.get(), state.b.get(), state.a.get(),
+                     state.output.get(), state.output.get(), preference.get(),
+                     state.heuristics.size(), state.heuristics.data(), &found);
   if (status != kNotSupported && status != kInvalidValue) check_cublas(status);
   state.heuristics.resize(status == 0 ? found : 0);
   state_ = std::make_shared<State>(std::move(state));
@@ -164,9 +204,8 @@ void CublasProduct::launch(const Stream& stream, int algorithm, const Call& call
   const uint64_t zero = 0;
   const Device::Scope scope(stream.device());
   check_cublas(cublas().multiply(
-      state.library.get(), state.operation.get(), one_as(state.sum), call.weights,
-      state.weights.get(), call.activations, state.activations.get(), &zero, call.output,
-      state.output.get(), call.output, state.output.get(),
+      state.library.get(), state.operation.get(), one_as(state.sum), call.b, state.b.get(), call.a,
+      state.a.get(), &zero, call.output, state.output.get(), call.output, state.output.get(),
       &state.heuristics.at(algorithm).algorithm, call.workspace, kWorkspaceBytes, stream.handle()));
 }
 

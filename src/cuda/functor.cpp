@@ -1,13 +1,15 @@
 #include "cuda/functor.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 
 namespace quench::cuda {
 namespace {
 
-void check_address(Address address, std::string_view what) {
+void check_address(const Array& array, Address address, std::string_view what) {
   if (address == 0) fail(ErrorCode::kInvalidArgument, "{} is missing", what);
-  check_aligned(address, what);
+  check_aligned(address, what, std::min(16, array.alignment * bytes_of(array.element)));
 }
 
 }  // namespace
@@ -20,18 +22,30 @@ int operand_bytes(const Functor& functor, Span span) {
   return bytes;
 }
 
+int longest_run(const Functor& functor, int64_t columns) {
+  int run = kLongestRun;
+  for (const Array& output : functor.outputs) {
+    if (output.span == Span::kPerElement) run = std::min(run, 16 / bytes_of(output.element));
+  }
+  while (columns % run != 0) run /= 2;
+  return run;
+}
+
 void check_epilogue(const Functor& epilogue) {
-  if (epilogue.outputs.size() != 1 || epilogue.outputs[0].span != Span::kPerElement) {
-    fail(ErrorCode::kInvalidArgument, "an epilogue must have one output, per element");
+  const auto is_per_element = [](const Array& output) { return output.span == Span::kPerElement; };
+  if (epilogue.outputs.empty() || !std::ranges::all_of(epilogue.outputs, is_per_element)) {
+    fail(ErrorCode::kInvalidArgument, "an epilogue must have outputs, all per element");
   }
 }
 
 void check_arguments(const Functor& functor, const FunctorArguments& arguments) {
   for (size_t i = 0; i < functor.operands.size(); ++i) {
-    check_address(arguments.operands[i], fmt::format("the address of operand {}", i));
+    check_address(functor.operands[i], arguments.operands[i],
+                  fmt::format("the address of operand {}", i));
   }
   for (size_t i = 0; i < functor.outputs.size(); ++i) {
-    check_address(arguments.outputs[i], fmt::format("the address of output {}", i));
+    check_address(functor.outputs[i], arguments.outputs[i],
+                  fmt::format("the address of output {}", i));
   }
 }
 
@@ -44,9 +58,10 @@ int checked_size(int64_t size, std::string_view what) {
   return static_cast<int>(size);
 }
 
-void check_aligned(int64_t bytes, std::string_view what) {
-  if (bytes % 16 != 0) {
-    fail(ErrorCode::kInvalidArgument, "{} is {} bytes past a multiple of 16", what, bytes & 15);
+void check_aligned(int64_t bytes, std::string_view what, int multiple) {
+  if (bytes % multiple != 0) {
+    fail(ErrorCode::kInvalidArgument, "{} is {} bytes past a multiple of {}", what,
+         bytes & (multiple - 1), multiple);
   }
 }
 

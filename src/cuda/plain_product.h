@@ -1,3 +1,4 @@
+// Batches of products of any element types and strides, without tensor cores.
 #pragma once
 
 #include <vector>
@@ -8,12 +9,24 @@
 
 namespace quench::cuda {
 
-// Batches of products of any element type, with sizes and strides given at the call, and no tensor
-// cores. Neither operand need be constant, or aligned beyond its elements. The default for about
-// `typical_results` comes first; all give the same bits.
-std::vector<Candidate<PlainProductParameters>> plain_product_candidates(DType element,
-                                                                        const Functor& epilogue,
-                                                                        const Gpu& gpu,
-                                                                        int64_t typical_results);
+// Floats narrower than f64 are summed in f32, and integers narrower than i32 in that.
+struct PlainProduct {
+  DType left = DType::kF32;
+  DType right = DType::kF32;
+  // Subtracted from the left operand.
+  int64_t zero_point = 0;
+  Functor epilogue;
+};
+
+using PlainCandidate = Candidate<PlainProductParameters>;
+
+// At least one, the default first. They take calls with the sizes and strides of `like`, whose
+// addresses lie as far past a multiple of 16 as those of `like` do.
+std::vector<PlainCandidate> plain_product_candidates(const PlainProduct& product, const Gpu& gpu,
+                                                     const PlainProductParameters& like);
+
+// Those for few rows, if the operands are dense along the depth.
+std::vector<PlainCandidate> skinny_product_candidates(const PlainProduct& product, const Gpu& gpu,
+                                                      const PlainProductParameters& like);
 
 }  // namespace quench::cuda

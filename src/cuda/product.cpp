@@ -3,37 +3,14 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "cuda/plain_product.h"
 #include "cuda/product_kernels.h"
 
 namespace quench::cuda {
-namespace {
 
-bool suits_tensor_cores(const Product& product) {
-  const DType element = product.element;
-  const bool has_instruction = bytes_of(element) == 2 || element == DType::kE4M3 ||
-                               element == DType::kI8 || (element == DType::kF32 && product.tf32);
-  // They are fed 16 bytes at a time.
-  return has_instruction && product.columns > 0 && product.depth > 0 &&
-         depth_bytes(product) % 16 == 0;
+bool has_tensor_cores_for(DType element, bool tf32) {
+  return is_narrow_float(element) || element == DType::kI8 || element == DType::kU8 ||
+         (element == DType::kF32 && tf32);
 }
-
-ProductCandidate with_weights(const Product& product, Candidate<PlainProductParameters> plain) {
-  const auto prepare = [product, prepare_plain = plain.prepare](const ProductCall& call) {
-    if (call.rows == 0) return Launch();
-    const int64_t stride = checked_row_bytes(product, call) / bytes_of(product.element);
-    return prepare_plain({.a = {.address = call.activations, .line = stride, .depth = 1},
-                          .b = {.address = call.weights, .line = product.depth, .depth = 1},
-                          .batches = 1,
-                          .rows = static_cast<int>(call.rows),
-                          .columns = static_cast<int>(product.columns),
-                          .depth = static_cast<int>(product.depth),
-                          .functor = call.functor});
-  };
-  return {std::move(plain.name), std::move(plain.source), prepare};
-}
-
-}  // namespace
 
 int64_t checked_row_bytes(const Product& product, const ProductCall& call) {
   checked_size(call.rows, "rows");
@@ -46,7 +23,7 @@ int64_t checked_row_bytes(const Product& product, const ProductCall& call) {
          call.row_stride);
   }
   const int64_t bytes = call.row_stride * bytes_of(product.element);
-  if (depth_bytes(product) % 16 == 0) check_aligned(bytes, "the stride of the activations");
+  check_aligned(bytes, "the stride of the activations");
   return bytes;
 }
 
@@ -58,18 +35,15 @@ std::vector<ProductCandidate> product_candidates(const Product& product, const G
   checked_size(depth_bytes(product), "bytes in a row");
   const int64_t rows = std::max(1, checked_size(typical_rows, "rows"));
 
-  std::vector<ProductCandidate> candidates;
-  if (suits_tensor_cores(product)) {
-    for (const auto family : {wgmma_products, mma_products}) {
-      std::vector<RankedProduct> ranked = family(product, gpu, rows);
-      std::ranges::stable_sort(ranked, {}, &RankedProduct::cycles);
-      for (RankedProduct& one : ranked) candidates.push_back(std::move(one.candidate));
-    }
+  if (!has_tensor_cores_for(product.element, product.tf32) || product.columns == 0 ||
+      product.depth == 0 || depth_bytes(product) % 16 != 0) {
+    return {};
   }
-  if (!candidates.empty()) return candidates;
-  for (auto& plain :
-       plain_product_candidates(product.element, product.epilogue, gpu, rows * product.columns)) {
-    candidates.push_back(with_weights(product, std::move(plain)));
+  std::vector<ProductCandidate> candidates;
+  for (const auto family : {wgmma_products, mma_products}) {
+    std::vector<RankedProduct> ranked = family(product, gpu, rows);
+    std::ranges::stable_sort(ranked, {}, &RankedProduct::cycles);
+    for (RankedProduct& one : ranked) candidates.push_back(std::move(one.candidate));
   }
   return candidates;
 }

@@ -13,7 +13,7 @@ namespace quench::cuda {
 // output[i][j] = epilogue(sum over k below depth of activations[i][k] * weights[j][k]).
 // Sums of 8-bit integers are exact, in i32; those of floats narrower than f64 are f32.
 struct Product {
-  // Of both operands.
+  // Of both operands, but that u8 activations have i8 weights.
   DType element = DType::kBF16;
   int64_t columns = 0;
   int64_t depth = 0;
@@ -25,16 +25,18 @@ struct Product {
   Functor epilogue;
   // If given, the activations are a convolution's input, and the product must suit tensor cores.
   std::optional<Patches> patches = {};
+  // They may then be read while earlier kernels of the stream still run.
+  bool constant_weights = true;
 };
 
 struct ProductCall {
   int64_t rows = 0;
   // Addresses are multiples of 16.
   Address activations = 0;
-  // Elements from one row of activations to the next; 0 means `depth`. If a row's bytes are a
-  // multiple of 16, so must this be.
+  // Elements from one row of activations to the next; 0 means `depth`. Its bytes are a multiple of
+  // 16.
   int64_t row_stride = 0;
-  // Dense, and constant: they may be read while earlier kernels of the stream still run.
+  // Dense.
   Address weights = 0;
   FunctorArguments functor = {};
   Direction direction = Direction::kForwards;
@@ -42,7 +44,11 @@ struct ProductCall {
 
 using ProductCandidate = Candidate<ProductCall>;
 
-// At least one, in order of their estimated time at `typical_rows`; each takes any number of rows.
+// Whether tensor cores multiply such activations.
+bool has_tensor_cores_for(DType element, bool tf32);
+
+// In order of their estimated time at `typical_rows`; each takes any number of rows. None unless
+// there are tensor cores for the product, and its rows are a multiple of 16 bytes long.
 // All give the same result but for the order of float sums.
 std::vector<ProductCandidate> product_candidates(const Product& product, const Gpu& gpu,
                                                  int64_t typical_rows);

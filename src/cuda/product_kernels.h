@@ -25,11 +25,6 @@ inline bool promotes_sums(const Product& product) {
   return product.element == DType::kE4M3 && !product.fast_fp8_sums;
 }
 
-// The columns that a lane stores together. Beyond 16 bytes, each store would write half sectors.
-inline int longest_run(const Product& product) {
-  return std::min(8, 16 / bytes_of(product.epilogue.outputs.at(0).element));
-}
-
 // Checks a call that has rows against the contract, and returns the bytes from one row to the next.
 int64_t checked_row_bytes(const Product& product, const ProductCall& call);
 

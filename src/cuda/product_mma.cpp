@@ -46,21 +46,22 @@ double estimate_cycles(const Product& product, const Tiling& tiling, const Gpu& 
 
 ProductCandidate candidate_for(const Product& product, const Tiling& tiling, const Gpu& gpu) {
   const int threads = 32 * tiling.warps();
-  Config config =
-      Config()
-          .type("Element", product.element)
-          .integer("kColumns", product.columns)
-          .integer("kDepth", product.depth)
-          .flag("kPromote", promotes_sums(product))
-          .integer("kTileRows", tiling.rows)
-          .integer("kTileColumns", tiling.columns)
-          .integer("kWarpRows", tiling.warp_rows)
-          .integer("kWarpColumns", tiling.warp_columns)
-          .integer("kLineBytes", tiling.line_bytes)
-          .integer("kStages", tiling.stages)
-          .integer("kRun", product.columns % longest_run(product) == 0 ? longest_run(product) : 2)
-          .integer("kThreads", threads)
-          .integer("kSharedBytes", shared_bytes(product, tiling));
+  Config config = Config()
+                      .type("Element", product.element)
+                      .integer("kColumns", product.columns)
+                      .integer("kDepth", product.depth)
+                      .flag("kPromote", promotes_sums(product))
+                      .integer("kTileRows", tiling.rows)
+                      .integer("kTileColumns", tiling.columns)
+                      .integer("kWarpRows", tiling.warp_rows)
+                      .integer("kWarpColumns", tiling.warp_columns)
+                      .integer("kLineBytes", tiling.line_bytes)
+                      .integer("kStages", tiling.stages)
+                      .integer("kRun", product.columns % longest_run(product.epilogue) == 0
+                                           ? longest_run(product.epilogue)
+                                           : 2)
+                      .integer("kThreads", threads)
+                      .integer("kSharedBytes", shared_bytes(product, tiling));
   describe_activations(product.patches, product.element, config);
   const auto prepare = [=](const ProductCall& call) -> Launch {
     if (call.rows == 0) return {};

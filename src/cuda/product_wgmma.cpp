@@ -80,7 +80,7 @@ bool complete(Tiling& tiling, const Product& product, const Gpu& gpu) {
   if (tiling.split > count_steps(product)) return false;
   // A consumer that adds in f32 leaves the tensor cores idle, unless the other is on the same tile.
   if (promotes_sums(product) && tiling.consumers == Consumers::kTakeTurns) return false;
-  tiling.run = longest_run(product);
+  tiling.run = longest_run(product.epilogue);
   // The tensor map that reorders the weights knows only whole groups of four runs.
   while (tiling.run > 2 && (product.columns % (4 * tiling.run) != 0 ||
                             tiling.columns / tiling.down % (4 * tiling.run) != 0)) {
@@ -150,6 +150,7 @@ ProductCandidate candidate_for(const Product& product, const Tiling& tiling, con
                       .integer("kColumns", product.columns)
                       .integer("kDepth", product.depth)
                       .flag("kPromote", promotes_sums(product))
+                      .flag("kConstantWeights", product.constant_weights)
                       .integer("kTileRows", tiling.rows)
                       .integer("kTileColumns", tiling.columns)
                       .integer("kConsumers", tiling.warpgroups())

@@ -9,12 +9,26 @@
 namespace quench::cuda {
 namespace {
 
-std::string list_of(const std::vector<Array>& arrays) {
+// A struct for each array, and a tuple of them.
+std::string declare(std::string_view kind, const std::vector<Array>& arrays) {
   constexpr std::array kSpans = {"kOne", "kPerRow", "kPerColumn", "kPerElement", "kPointer"};
-  return join(arrays, ", ", [&](const Array& array) {
-    return fmt::format("Array<{}, Span::{}>", name_of(array.element),
-                       kSpans.at(static_cast<size_t>(array.span)));
-  });
+  std::string text;
+  std::string names;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const Array& array = arrays[i];
+    text += fmt::format("  struct {}{} : Array<{}, Span::{}, {}, {}> {{", kind, i,
+                        stored_type(array.element), kSpans.at(static_cast<size_t>(array.span)),
+                        array.alignment, array.start.empty());
+    if (!array.start.empty()) {
+      text += fmt::format(
+          "\n    static QUENCH_INLINE i64 start(const FunctorArguments& arguments, auto row) {{"
+          "\n      return {};\n    }}\n  ",
+          array.start);
+    }
+    text += "};\n";
+    names += fmt::format("{}{}{}", i > 0 ? ", " : "", kind, i);
+  }
+  return fmt::format("{}  using {}s = Tuple<{}>;", text, kind, names);
 }
 
 Source instantiate(std::string_view kernel, const Gpu& gpu, const Config& config,
@@ -34,9 +48,9 @@ struct Config {{
 {}}};
 
 struct Functor {{
-  using Operands = Tuple<{}>;
-  using Outputs = Tuple<{}>;
-  static QUENCH_INLINE {} {{
+{}
+{}
+  static QUENCH_INLINE {}, const FunctorArguments& arguments) {{
 {}
   }}
 }};
@@ -45,14 +59,18 @@ struct Functor {{
 
 #include "{}.cuh"
 )",
-                      gpu.architecture, config.text(), list_of(functor.operands),
-                      list_of(functor.outputs), signature, functor.body, kernel)};
+                      gpu.architecture, config.text(), declare("Operand", functor.operands),
+                      declare("Output", functor.outputs), signature, functor.body, kernel)};
 }
 
 }  // namespace
 
+std::string_view stored_type(DType dtype) {
+  return name_of(dtype == DType::kBool ? DType::kU8 : dtype);
+}
+
 Config& Config::type(std::string_view name, DType element) {
-  text_ += fmt::format("  using {} = {};\n", name, name_of(element));
+  text_ += fmt::format("  using {} = {};\n", name, stored_type(element));
   return *this;
 }
 
@@ -77,8 +95,7 @@ Config& Config::real(std::string_view name, float value) {
 Source instantiate_with_epilogue(std::string_view kernel, const Gpu& gpu, const Config& config,
                                  const Functor& epilogue) {
   check_epilogue(epilogue);
-  return instantiate(kernel, gpu, config, epilogue,
-                     "auto apply(auto sum, const Point<Operands>& x)");
+  return instantiate(kernel, gpu, config, epilogue, "auto apply(auto sum, const auto& x");
 }
 
 Source instantiate_without_functor(std::string_view kernel, const Gpu& gpu, const Config& config) {
@@ -91,7 +108,7 @@ Source instantiate_rows(const Gpu& gpu, const Config& config, const Functor& fun
       fail(ErrorCode::kInvalidArgument, "a row kernel's outputs must be per element or per row");
     }
   }
-  return instantiate("rows", gpu, config, functor, "void apply(auto& row)");
+  return instantiate("rows", gpu, config, functor, "void apply(auto& row");
 }
 
 int epilogue_shared_bytes(const Functor& epilogue, int width) {

@@ -10,6 +10,9 @@
 
 namespace quench::cuda {
 
+// The type of an array's elements in kernels/elements.cuh.
+std::string_view stored_type(DType dtype);
+
 // The members of `Config`.
 class Config {
  public:

@@ -23,7 +23,7 @@ Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
   pipeline.run("move_concats", {{"compute_before_concat", compute_before_concat}})
       .run("insert_copies", insert_copies)
       .run("place_pieces", place_pieces)
-      .run("fuse", fuse);
+      .run("fuse", [&](const Graph& placed) { return fuse(placed, backend.fusion_options()); });
   return make_plan(pipeline.finish(), backend);
 }
 

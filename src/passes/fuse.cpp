@@ -114,8 +114,8 @@ class Fuser {
 
 }  // namespace
 
-Graph fuse(const Graph& graph) {
-  const std::vector<std::vector<const Node*>> groups = fusion_groups(graph);
+Graph fuse(const Graph& graph, const FusionOptions& options) {
+  const std::vector<std::vector<const Node*>> groups = fusion_groups(graph, options);
   const std::vector<bool> stored = find_stored(graph, groups);
   Fuser fuser(graph);
   for (const auto& group : groups) {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/fusion_groups.h"
 
 namespace quench {
 
 // Makes a Fused node of each of fusion_groups(), with the views that it reads through inside.
 // Needs the result of place_pieces(). What remains outside are sources, nodes that stand alone, and
 // Reshapes for those and for outputs.
-Graph fuse(const Graph& graph);
+Graph fuse(const Graph& graph, const FusionOptions& options = {});
 
 }  // namespace quench

@@ -24,8 +24,11 @@ bool leads(const Op& op) { return is_anchor(op) || stands_alone(op); }
 
 class Grouping {
  public:
-  explicit Grouping(const Graph& graph)
-      : graph_(graph), widenings_(graph), group_of_(graph.values.size(), kNone) {}
+  Grouping(const Graph& graph, const FusionOptions& options)
+      : graph_(graph),
+        options_(options),
+        widenings_(graph),
+        group_of_(graph.values.size(), kNone) {}
 
   // A node may join only the latest group that it reads. All else that it reads is then ready, so
   // the groups stay in an order that can run.
@@ -36,7 +39,7 @@ class Grouping {
       latest = std::max(latest, source_of(input));
     if (latest <= last_barrier_ || !can_join(node, latest)) {
       latest = static_cast<int>(groups_.size());
-      groups_.push_back({space_of(node), leads(node.op) ? &node : nullptr});
+      groups_.push_back({space_of(graph_, node), leads(node.op) ? &node : nullptr});
     }
     groups_[latest].nodes.push_back(&node);
     groups_[latest].has_row_op |= is_row_op(node.op);
@@ -78,10 +81,6 @@ class Grouping {
  private:
   int source_of(ValueId value) const { return group_of_[graph_.beneath_views(value)]; }
 
-  Space space_of(const Node& node) const {
-    return Space::of(graph_.type(is_row_op(node.op) ? node.inputs[0] : node.output).shape);
-  }
-
   bool reads_in_place(const Node& node, int group) const {
     if (!reads_in_program(node.op)) return false;
     return std::ranges::all_of(widenings_.values_read(node), [&](ValueId input) {
@@ -103,9 +102,12 @@ class Grouping {
   bool can_join(const Node& node, int index) const {
     const Group& group = groups_[index];
     if (group.nodes.size() >= kLargestGroup || !reads_in_place(node, index)) return false;
-    if (group.anchor == nullptr) return fits(space_of(node), is_row_op(node.op), group.space);
-    return takes_epilogue(group.anchor->op) && suits_epilogue(node) &&
-           space_of(node) == group.space;
+    if (group.anchor == nullptr)
+      return fits(space_of(graph_, node), is_row_op(node.op), group.space);
+    const Op& anchor = group.anchor->op;
+    const bool has_epilogue =
+        takes_epilogue(anchor) || (is_any<Attention>(anchor) && options_.attention_takes_epilogue);
+    return has_epilogue && suits_epilogue(node) && space_of(graph_, node) == group.space;
   }
 
   static bool can_merge(const Group& from, const Group& into) {
@@ -123,6 +125,7 @@ class Grouping {
   }
 
   const Graph& graph_;
+  FusionOptions options_;
   Widenings widenings_;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
@@ -136,11 +139,19 @@ Space Space::of(const Shape& shape) {
   return {product(std::span(shape).first(shape.size() - 1)), shape.back()};
 }
 
+Space space_of(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.type(is_row_op(node.op) ? node.inputs[0] : node.output).shape;
+  return is_any<Attention>(node.op) ? Space{shape[0] * shape[1], shape[2] * shape[3]}
+                                    : Space::of(shape);
+}
+
 bool keeps_rows(const Graph& graph, ValueId value) {
   for (; is_view(graph.producer(value).op); value = graph.producer(value).inputs[0]) {
     const Node& view = graph.producer(value);
     const Space after = Space::of(graph.type(value).shape);
-    const Space before = Space::of(graph.type(view.inputs[0]).shape);
+    const Node& source = graph.producer(view.inputs[0]);
+    const Space before = is_any<Attention>(source.op) ? space_of(graph, source)
+                                                      : Space::of(graph.type(view.inputs[0]).shape);
     const bool renumbers = view.as<Reshape>() != nullptr && before == after;
     const bool repeats = view.as<Broadcast>() != nullptr && before == Space{after.rows, 1};
     if (!renumbers && !repeats) return false;
@@ -148,8 +159,9 @@ bool keeps_rows(const Graph& graph, ValueId value) {
   return true;
 }
 
-std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph) {
-  Grouping grouping(graph);
+std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph,
+                                                    const FusionOptions& options) {
+  Grouping grouping(graph, options);
   for (const Node& node : graph.nodes) {
     if (!is_source(node.op) && !is_view(node.op)) grouping.place(node);
   }

@@ -14,6 +14,13 @@ struct Space {
   bool operator==(const Space&) const = default;
 };
 
+// Where the node's step works: on a row op's operand, and on attention's heads side by side.
+Space space_of(const Graph& graph, const Node& node);
+
+struct FusionOptions {
+  bool attention_takes_epilogue = false;
+};
+
 // Ops that are no part of any step.
 inline bool stands_alone(const Op& op) { return is_any<Concat>(op) || is_barrier(op); }
 
@@ -31,6 +38,7 @@ bool keeps_rows(const Graph& graph, ValueId value);
 //  - an anchor, with its epilogue of elementwise ops if it takes one
 //  - elementwise ops, row ops, Quantize and Gather over one Space, where a value may also have one
 //    column. A Gather's operands come from outside the group.
-std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph);
+std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph,
+                                                    const FusionOptions& options = {});
 
 }  // namespace quench

@@ -66,6 +66,8 @@ class Backend {
   // Rewrites what it has no kernel for into what it has, before weights are packed and steps made.
   virtual void adapt(Pipeline& /*pipeline*/) const {}
 
+  virtual FusionOptions fusion_options() const { return {}; }
+
   virtual Layout weight_layout(DType dtype, const Extents& shape) const = 0;
 
   // At least one, the untuned default first. All give the same result but for the order of float

@@ -68,8 +68,11 @@ class Planner {
                                                           : std::nullopt);
       read(input, false);
     }
-    for (int i = 0; i < node.output_count; ++i)
-      definition->program.slabs[i] = write(node.output + i);
+    for (int i = 0; i < node.output_count; ++i) {
+      const Placement placement = write(node.output + i);
+      definition->program.slabs[i] = placement.slabs;
+      definition->program.offsets[i] = placement.piece.offset;
+    }
     collect_symbols(node.op, symbols_);
     plan_.steps.push_back({index, node.sources, definition, backend_.candidates(definition),
                            hash_text(print(*body, {.sources = false}).text)});
@@ -93,7 +96,7 @@ class Planner {
     symbols_.clear();
   }
 
-  std::optional<Slabs> write(ValueId value) {
+  Placement write(ValueId value) {
     const auto placed = placements_.find(value);
     if (placed != placements_.end()) {
       segment().pieces.push_back(placed->second.piece);
@@ -107,7 +110,7 @@ class Planner {
       collect_symbols(graph_.type(value).shape, symbols_);
     }
     read(value, false);
-    return placed != placements_.end() ? placed->second.slabs : std::nullopt;
+    return placed != placements_.end() ? placed->second : Placement();
   }
 
   void read(ValueId value, bool after_the_steps) {

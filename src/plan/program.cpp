@@ -11,7 +11,7 @@ Space widest_space(const Graph& body) {
   Space widest;
   for (const Node& node : body.nodes) {
     if (is_source(node.op) || is_view(node.op)) continue;
-    widest = Space::of(body.type(is_row_op(node.op) ? node.inputs[0] : node.output).shape);
+    widest = space_of(body, node);
     if (widest.columns != 1) break;
   }
   return widest;
@@ -32,6 +32,7 @@ class Translation {
     for (const GraphOutput& output : body_.outputs)
       program_.stores.push_back(known_.at(output.value));
     program_.slabs.resize(program_.stores.size());
+    program_.offsets.resize(program_.stores.size());
     return std::move(program_);
   }
 
@@ -52,7 +53,8 @@ class Translation {
 
   int emit(ValueId value, Instruction instruction) {
     instruction.dtype = body_.type(value).dtype;
-    instruction.per_row = Space::of(body_.type(value).shape).columns != program_.space.columns;
+    instruction.per_row = !std::holds_alternative<Accumulator>(instruction.action) &&
+                          Space::of(body_.type(value).shape).columns != program_.space.columns;
     program_.instructions.push_back(std::move(instruction));
     return known_[value] = static_cast<int>(program_.instructions.size()) - 1;
   }

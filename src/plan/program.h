@@ -75,6 +75,8 @@ struct Program {
   std::vector<int> stores;
   // For each output; none if it is dense, as it always is after an anchor that takes no epilogue.
   std::vector<std::optional<Slabs>> slabs;
+  // For each output, how many elements into its buffer it starts.
+  std::vector<Dim> offsets;
 };
 
 Program program_of(const Graph& body);

@@ -8,66 +8,117 @@ namespace quench::cuda {
 
 // Without a mask the scale is left to the softmax, where it joins the exponent's one multiply-add.
 // With one it cannot be: a mask's -3.4e38 would overflow there.
-constexpr bool kScaledLate = !Config::kMasked && Config::kScale > 0;
+constexpr bool kScaledLate = Config::kMaskKind0 == 0 && Config::kSoftcap == 0 && Config::kScale > 0;
 
-// For one block of keys.
-class BlockMask {
-  static constexpr bool kSharedRow = Config::kMasked && !Config::kMaskPerQuery;
+// Of scores[i]. Keys count from the block's first.
+QUENCH_INLINE int key_of(int i, int lane) { return i / 4 * 8 + i % 2 + lane % 4 * 2; }
+QUENCH_INLINE int query_of(Queries at, int i, int lane) {
+  return at.query + lane / 4 + i / 2 % 2 * 8;
+}
+
+// One mask's values for a block of keys.
+template <class Stored, MaskKind kKind>
+class MaskValues {
+  static constexpr bool kOneRow = kKind == MaskKind::kOneRow;
   static constexpr int kLoads = ceil_div(kKeys, 32);
 
  public:
   // A warp's copy of the row that all queries share.
   struct alignas(16) Row {
-    float values[kSharedRow ? 32 * kLoads : 4];
+    float values[kOneRow ? 32 * kLoads : 4];
   };
 
-  // Starts loading that row, so make this before the scores.
-  QUENCH_INLINE BlockMask(const AttentionParameters& parameters, Queries at, int first_key)
-      : parameters_(parameters), at_(at), first_key_(first_key) {
+  QUENCH_INLINE MaskValues(const AttentionParameters& parameters, int index, Queries at,
+                           int first_key)
+      : parameters_(parameters), mask_(parameters.masks[index]), at_(at), first_key_(first_key) {
 #pragma unroll
-    for (int i = 0; kSharedRow && i < kLoads; ++i) loaded_[i] = load(0, 32 * i + lane_index());
+    for (int i = 0; kOneRow && i < kLoads; ++i) loaded_[i] = load<1>(0, 32 * i + lane_index());
   }
 
-  QUENCH_INLINE void apply(float (&scores)[kKeys / 2], Row& row) const {
-    if constexpr (kSharedRow) {
+  // scores[i] = scores[i] * scale + mask, or with kReplaces the mask itself unless that is zero.
+  template <bool kReplaces>
+  QUENCH_INLINE void apply(float (&scores)[kKeys / 2], float scale, Row& row) const {
+    if constexpr (kOneRow) {
       __syncwarp();
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) row.values[32 * i + lane_index()] = loaded_[i][0];
       __syncwarp();
     }
-    if constexpr (!kScaledLate) scale_and_mask(scores, row);
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; i += 2) {
+      const float2 mask = pair_at(row, query_of(at_, i, lane_index()), key_of(i, lane_index()));
+      scores[i] = kReplaces && mask.x != 0 ? mask.x : fmaf(scores[i], scale, mask.x);
+      scores[i + 1] = kReplaces && mask.y != 0 ? mask.y : fmaf(scores[i + 1], scale, mask.y);
+    }
+  }
+
+ private:
+  template <int kCount>
+  QUENCH_INLINE Run<Stored, kCount> load(int query, int key) const {
+    const i64 line = at_.batch * mask_.batch + at_.head * mask_.head +
+                     min(query, parameters_.queries - 1) * mask_.token;
+    const i64 step = kCount == 1 ? mask_.element : 1;
+    return load_run<Stored, kCount>(mask_.address, line + first_key_ * step + key * step,
+                                    key < parameters_.keys - first_key_);
+  }
+
+  QUENCH_INLINE float2 pair_at(const Row& row, int query, int key) const {
+    if constexpr (kOneRow) {
+      return make_float2(row.values[key], row.values[key + 1]);
+    } else if constexpr (kKind == MaskKind::kPairsOfKeys) {
+      const auto pair = load<2>(query, key);
+      return make_float2(pair[0], pair[1]);
+    } else if constexpr (kKind == MaskKind::kSingleKeys) {
+      return make_float2(load<1>(query, key)[0], load<1>(query, key + 1)[0]);
+    } else {
+      return {};
+    }
+  }
+
+  const AttentionParameters& parameters_;
+  const StridedHeads& mask_;
+  Queries at_;
+  int first_key_;
+  Run<Stored, 1> loaded_[kLoads];
+};
+
+// For one block of keys.
+class BlockMask {
+  using First = MaskValues<Config::Mask0, MaskKind{Config::kMaskKind0}>;
+  using Second = MaskValues<Config::Mask1, MaskKind{Config::kMaskKind1}>;
+  static constexpr bool kHasSecond = Config::kMaskKind1 != 0;
+
+ public:
+  struct Row {
+    First::Row first;
+    Second::Row second;
+  };
+
+  // Starts loading the rows that all queries share, so make this before the scores.
+  QUENCH_INLINE BlockMask(const AttentionParameters& parameters, Queries at, int first_key)
+      : parameters_(parameters),
+        at_(at),
+        first_key_(first_key),
+        first_(parameters, 0, at, first_key),
+        second_(parameters, 1, at, first_key) {}
+
+  QUENCH_INLINE void apply(float (&scores)[kKeys / 2], Row& row) const {
+    constexpr bool kIsCapped = Config::kSoftcap != 0;
+    if constexpr (kIsCapped) {
+#pragma unroll
+      for (float& score : scores) score = tanhf(score * (Config::kScale / (kIsCapped ? Config::kSoftcap : 1)));
+    }
+    if constexpr (!kScaledLate) {
+      first_.apply<Config::kMaskReplaces && !kHasSecond>(
+          scores, kIsCapped ? Config::kSoftcap : Config::kScale, row.first);
+    }
+    if constexpr (kHasSecond) second_.apply<Config::kMaskReplaces>(scores, 1, row.second);
     // Blocks are sized to the keys, so most often only the last 16 are in question.
     if (seen_by(at_.query) < kKeys - 16) hide_unseen(scores, 0, kKeys - 16);
     if (seen_by(at_.query) < kKeys) hide_unseen(scores, kKeys - 16, kKeys);
   }
 
  private:
-  // Of scores[i]. Keys count from the block's first.
-  static QUENCH_INLINE int key_of(int i, int lane) { return i / 4 * 8 + i % 2 + lane % 4 * 2; }
-  QUENCH_INLINE int query_of(int i, int lane) const { return at_.query + lane / 4 + i / 2 % 2 * 8; }
-
-  QUENCH_INLINE Run<Config::Mask, 1> load(int query, int key) const {
-    const StridedHeads& mask = parameters_.mask;
-    const i64 first = at_.batch * mask.batch + at_.head * mask.head + first_key_ +
-                      min(query, parameters_.queries - 1) * mask.token;
-    return load_run<Config::Mask, 1>(mask.address, first + key,
-                                     key < parameters_.keys - first_key_);
-  }
-
-  QUENCH_INLINE void scale_and_mask(float (&scores)[kKeys / 2], const Row& row) const {
-#pragma unroll
-    for (int i = 0; i < kKeys / 2; ++i) {
-      float value = 0;
-      if constexpr (kSharedRow) {
-        value = row.values[key_of(i, lane_index())];
-      } else if constexpr (Config::kMasked) {
-        value = load(query_of(i, lane_index()), key_of(i, lane_index()))[0];
-      }
-      scores[i] =
-          Config::kMaskReplaces && value != 0 ? value : fmaf(scores[i], Config::kScale, value);
-    }
-  }
-
   // How many of the block's keys exist and, in causal attention, are not in the query's future.
   QUENCH_INLINE int seen_by(int query) const {
     const int end = Config::kCausal ? query + parameters_.causal_offset + 1 : parameters_.keys;
@@ -79,14 +130,15 @@ class BlockMask {
 #pragma unroll
     for (int i = first_key / 2; i < end_key / 2; ++i) {
       // With the lane's offset on the right, the left is a constant.
-      if (key_of(i, 0) >= seen_by(query_of(i, lane)) - key_of(0, lane)) scores[i] = -infinity();
+      if (key_of(i, 0) >= seen_by(query_of(at_, i, lane)) - key_of(0, lane)) scores[i] = -infinity();
     }
   }
 
   const AttentionParameters& parameters_;
   Queries at_;
   int first_key_;
-  Run<Config::Mask, 1> loaded_[kLoads];
+  First first_;
+  Second second_;
 };
 
 }  // namespace quench::cuda

@@ -8,29 +8,63 @@
 namespace quench::cuda {
 
 constexpr int kKeyWidth = round_up(Config::kKeySize, 16);
+constexpr int kChunk = 16 / sizeof(Element);
+
+// True f32 is a sum of two TF32 numbers. Three products of those keep 21 bits.
+constexpr bool kSplits = kSame<Element, f32> && !Config::kTf32;
+
+// Four words of an operand of multiply_fragments().
+struct Fragment {
+  u32 high[4];
+  u32 low[4];
+
+  QUENCH_INLINE explicit Fragment(const u32 (&words)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      high[i] = kSplits ? (words[i] + 0x1000U) & ~0x1fffU : words[i];
+      low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(high[i]));
+    }
+    if constexpr (kSame<Element, f32> && !kSplits) round_to_tf32(high);
+  }
+};
+
+// sums[0..8] += a * b, for 16 columns.
+QUENCH_INLINE void multiply(float* sums, const Fragment& a, const Fragment& b) {
+#pragma unroll
+  for (int i = 0; i < 4; i += 2) {
+    if constexpr (kSplits) {
+      multiply_fragments<Element>(sums + 2 * i, a.low, b.high[i], b.high[i + 1]);
+      multiply_fragments<Element>(sums + 2 * i, a.high, b.low[i], b.low[i + 1]);
+    }
+    multiply_fragments<Element>(sums + 2 * i, a.high, b.high[i], b.high[i + 1]);
+  }
+}
 
 // Lines are an odd number of 16-byte chunks apart, so the same chunk of eight covers all banks.
 template <int kLines, int kWidth>
 struct Tokens {
-  static constexpr int kLineBytes = 2 * kWidth + 16;
+  static constexpr int kLineBytes = sizeof(Element) * kWidth + 16;
   u8 bytes[kLines * kLineBytes];
 
   QUENCH_INLINE u32 at(int line, int element) const {
-    return shared_address(bytes) + line * kLineBytes + 2 * element;
+    return shared_address(bytes) + line * kLineBytes + sizeof(Element) * element;
+  }
+  QUENCH_INLINE u32 word(int line, int index) const {
+    return reinterpret_cast<const u32*>(bytes + line * kLineBytes)[index];
   }
 
   // Tokens from `end` on, and elements from `size` on, become zero.
   QUENCH_INLINE void fetch(const StridedHeads& from, int batch, int head, int first, int end,
                            int size) {
-    constexpr int kChunks = kWidth / 8;
-    const Address origin = from.address + 2 * (batch * from.batch + head * from.head);
+    constexpr int kChunks = kWidth / kChunk;
+    const Address origin = from.address + sizeof(Element) * (batch * from.batch + head * from.head);
 #pragma unroll
     for (int start = 0; start < kLines * kChunks; start += Config::kThreads) {
       const int line = (start + threadIdx.x) / kChunks;
-      const int element = (start + threadIdx.x) % kChunks * 8;
+      const int element = (start + threadIdx.x) % kChunks * kChunk;
       const bool inside = first + line < end && element < size;
       const i64 index = inside ? (first + line) * from.token + element : 0;
-      if (line < kLines) copy_async<16>(at(line, element), origin + 2 * index, inside);
+      if (line < kLines) copy_async<16>(at(line, element), origin + sizeof(Element) * index, inside);
     }
   }
 };
@@ -51,31 +85,46 @@ QUENCH_INLINE void score(float (&scores)[kKeys / 2], const Shared& shared, const
                          int warp) {
   const int lane = lane_index();
 #pragma unroll
-  for (int depth = 0; depth < kKeyWidth; depth += 16) {
+  for (int depth = 0; depth < kKeyWidth; depth += 2 * kChunk) {
     u32 q[4];
-    load_matrices(q, shared.queries.at(warp * 16 + lane % 16, depth + lane / 16 * 8));
+    load_matrices(q, shared.queries.at(warp * 16 + lane % 16, depth + lane / 16 * kChunk));
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       u32 k[4];
-      load_matrices(k, stage.keys.at(key + lane / 16 * 8 + lane % 8, depth + lane / 8 % 2 * 8));
-      multiply_fragments<Element>(&scores[key / 2], q, k[0], k[1]);
-      multiply_fragments<Element>(&scores[key / 2 + 4], q, k[2], k[3]);
+      load_matrices(k, stage.keys.at(key + lane / 16 * 8 + lane % 8, depth + lane / 8 % 2 * kChunk));
+      multiply(&scores[key / 2], Fragment(q), Fragment(k));
     }
   }
 }
 
-QUENCH_INLINE void add_values(float (&sums)[kValueWidth / 2], const u32 (&weights)[kKeys / 16][4],
-                              const Stage& stage) {
+// For 32 bytes of depth and 16 columns, in the order of Weights.
+QUENCH_INLINE Fragment values_at(const Stage& stage, int key, int column) {
   const int lane = lane_index();
+  u32 v[4];
+  if constexpr (kSame<Element, f32>) {
 #pragma unroll
-  for (int key = 0; key < kKeys; key += 16) {
-#pragma unroll
-    for (int column = 0; column < kValueWidth; column += 16) {
-      u32 v[4];
-      load_matrices_transposed(v, stage.values.at(key + lane % 16, column + lane / 16 * 8));
-      multiply_fragments<Element>(&sums[column / 2], weights[key / 16], v[0], v[1]);
-      multiply_fragments<Element>(&sums[column / 2 + 4], weights[key / 16], v[2], v[3]);
+    for (int i = 0; i < 4; ++i) {
+      v[i] = stage.values.word(key + lane % 4 * 2 + i % 2, column + i / 2 * 8 + lane / 4);
     }
+  } else {
+    load_matrices_transposed(v, stage.values.at(key + lane % 16, column + lane / 16 * 8));
+  }
+  return Fragment(v);
+}
+
+QUENCH_INLINE void add_values(float (&sums)[kValueWidth / 2], const Weights& weights,
+                              const Stage& stage) {
+#pragma unroll
+  for (int column = 0; column < kValueWidth; column += 16) {
+    // Tensor cores truncate as they add, which true f32 would notice over many keys.
+    float partial[8] = {};
+#pragma unroll
+    for (int key = 0; key < kKeys; key += 2 * kChunk) {
+      multiply(kSplits ? partial : &sums[column / 2], Fragment(weights[key / (2 * kChunk)]),
+               values_at(stage, key, column));
+    }
+#pragma unroll
+    for (int i = 0; kSplits && i < 8; ++i) sums[column / 2 + i] += partial[i];
   }
 }
 
@@ -113,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads, 1)
     float scores[kKeys / 2] = {};
     score(scores, shared, shared.stages[block % 2], warp);
     mask.apply(scores, shared.masks[warp]);
-    u32 weights[kKeys / 16][4];
+    Weights weights;
     softmax.weigh(scores, weights, sums[0]);
     add_values(sums[0], weights, shared.stages[block % 2]);
   }

@@ -104,7 +104,7 @@ QUENCH_INLINE void score(float (&scores)[kKeys / 2], const QueryStage& queries,
   pin(scores);
 }
 
-QUENCH_INLINE void add_values(float (&sums)[kValuePanels * 32], u32 (&weights)[kKeys / 16][4],
+QUENCH_INLINE void add_values(float (&sums)[kValuePanels * 32], Weights& weights,
                               const KeyStage& stage) {
   const u64 v = describe_tile(shared_address(stage.values), sizeof(stage.values[0]));
   pin(sums);
@@ -138,7 +138,7 @@ QUENCH_INLINE void consume(const AttentionParameters& parameters, Shared& shared
       score(scores, shared.queries[query_at.stage], shared.stages[at.stage]);
       if (block == blocks - 1) shared.query_ring.release(query_at.stage);
       mask.apply(scores, shared.masks[warp]);
-      u32 weights[kKeys / 16][4];
+      Weights weights;
       softmax.weigh(scores, weights, sums[0]);
       add_values(sums[0], weights, shared.stages[at.stage]);
       if constexpr (!Config::kOneBlock) release_keys();

@@ -36,7 +36,9 @@ struct EpilogueShape {
 template <class Functor, EpilogueShape kShape>
 class Epilogue {
   using Operands = typename Functor::Operands;
-  using Output = typename Item<0, typename Functor::Outputs>::Element;
+  using Outputs = typename Functor::Outputs;
+  using First = Item<0, Outputs>;
+  using FirstRun = Run<typename First::Element, kShape.run>;
 
   static constexpr int kRun = kShape.run;
   static constexpr int kBlocks = kShape.blocks;
@@ -47,7 +49,8 @@ class Epilogue {
 
   // Whether two units' results are stored together.
   static constexpr bool kPairsUp = kShape.whole_lines && kWholeRuns &&
-                                   kShape.width % (8 * kRun) == 0 && sizeof(Output) * kRun == 16;
+                                   kShape.width % (8 * kRun) == 0 && FirstRun::kBytes == 16 &&
+                                   First::kDense && First::kAlignment >= kRun;
 
   // The bytes for each column that the first kCount operands of that span take.
   template <Span kSpan, int kCount = Operands::kSize>
@@ -91,8 +94,7 @@ class Epilogue {
           const bool same = Operand::kSpan != Span::kPerRow && line > 0;
           item<kIndex>(held_).values[line] =
               same ? item<kIndex>(held_).values[0]
-                   : load_for_row<Operand>(arguments.operands[kIndex], row_ + row_offset(line),
-                                           has_row(line));
+                   : load_for_row<kIndex, Operand>(arguments, row_ + row_offset(line), has_row(line));
         }
       }
     });
@@ -141,8 +143,14 @@ class Epilogue {
     return has_row(line_of(unit, half)) &
            (!kShape.overhangs || column_ + column_offset(unit) + i < column_end_);
   }
-  QUENCH_INLINE i64 index_of(int unit, int half) const {
-    return origin_ + (i64{row_offset(line_of(unit, half))} * kShape.columns + column_offset(unit));
+  template <class AnyArray>
+  QUENCH_INLINE i64 index_in(int unit, int half) const {
+    const int down = row_offset(line_of(unit, half));
+    if constexpr (AnyArray::kDense) {
+      return origin_ + (i64{down} * kShape.columns + column_offset(unit));
+    } else {
+      return AnyArray::start(arguments_, row_ + down) + column_ + column_offset(unit);
+    }
   }
 
   template <int kIndex, int kSize>
@@ -184,8 +192,8 @@ class Epilogue {
       if constexpr (Operand::kSpan == Span::kPerElement) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          item<kIndex>(held_).elements[unit][half] = load_run<typename Operand::Element, kRun>(
-              arguments_.operands[kIndex], index_of(unit, half), has(unit, half));
+          item<kIndex>(held_).elements[unit][half] = load_operand<Operand, kRun>(
+              arguments_.operands[kIndex], index_in<Operand>(unit, half), has(unit, half));
         }
       }
     });
@@ -196,7 +204,6 @@ class Epilogue {
     // Kept inside the result, for functors that index memory with them.
     x.row = min(row_ + row_offset(line_of(unit, half)), row_end_ - 1);
     x.column = min(column_ + column_offset(unit) + i, column_end_ - 1);
-    x.sizes = arguments_.sizes;
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
       const auto& held = item<kIndex>(held_);
       auto& value = item<kIndex>(x.values);
@@ -208,7 +215,7 @@ class Epilogue {
         value = held.elements[unit][half][i];
       } else {
         value = load_one<typename Operand::Element>(arguments_.operands[kIndex],
-                                                    index_of(unit, half) + i, has(unit, half, i));
+                                                    index_in<Operand>(unit, half) + i, has(unit, half, i));
       }
     });
     return x;
@@ -216,7 +223,7 @@ class Epilogue {
 
   // `left` is the run of `unit`, and `right` that of the next columns. Neighbouring rows swap one
   // each, so that eight lanes rather than four write side by side.
-  QUENCH_INLINE void store_lines(Run<Output, kRun> left, Run<Output, kRun> right, int unit,
+  QUENCH_INLINE void store_lines(FirstRun left, FirstRun right, int unit,
                                  int half) const {
     const bool odd = (lane_index() & 4) != 0;
 #pragma unroll
@@ -226,7 +233,7 @@ class Epilogue {
       right.words[i] = odd ? right.words[i] : received;
     }
     const int row = row_ - odd + row_offset(line_of(unit, half));
-    const i64 index = index_of(unit, half) + (odd ? 4 * kRun - kShape.columns : 0);
+    const i64 index = index_in<First>(unit, half) + (odd ? 4 * kRun - kShape.columns : 0);
     const bool inside =
         !kShape.overhangs || column_ + column_offset(unit) + odd * 4 * kRun < column_end_;
     store_run(arguments_.outputs[0], index, left, inside & (row < row_end_));
@@ -235,28 +242,32 @@ class Epilogue {
 
   template <class Sum, int kSums>
   QUENCH_INLINE void finish_run(const Sum (&sums)[kSums], int unit, int half) {
-    decltype(Functor::apply(sums[0], Point<Operands>())) results[kRun];
+    decltype(Functor::apply(sums[0], Point<Operands>(), arguments_)) returned[kRun];
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       const Sum sum = sums[unit / kBlocks * 2 * kRun + i / 2 * 4 + half * 2 + i % 2];
-      results[i] = Functor::apply(sum, point_at(unit, half, i));
+      returned[i] = Functor::apply(sum, point_at(unit, half, i), arguments_);
     }
-    const Address output = arguments_.outputs[0];
-    if constexpr (kPairsUp) {
-      const auto run = Run<Output, kRun>::of(results);
-      if (unit / kBlocks % 2 == 0) {
-        waiting_[line_of(unit, half)] = run;
+    for_each_type<Outputs>([&]<int kIndex, class Output>() QUENCH_LAMBDA {
+      const Address output = arguments_.outputs[kIndex];
+      const i64 index = index_in<Output>(unit, half);
+      const auto run = run_of<kIndex, Output>(returned);
+      if constexpr (kPairsUp && kIndex == 0) {
+        if (unit / kBlocks % 2 == 0) {
+          waiting_[line_of(unit, half)] = run;
+        } else {
+          store_lines(waiting_[line_of(unit, half)], run, unit - kBlocks, half);
+        }
+      } else if constexpr (kWholeRuns) {
+        store_pieces<Output::kAlignment>(output, index, run, has(unit, half));
       } else {
-        store_lines(waiting_[line_of(unit, half)], run, unit - kBlocks, half);
-      }
-    } else if constexpr (kWholeRuns) {
-      store_run(output, index_of(unit, half), Run<Output, kRun>::of(results), has(unit, half));
-    } else {
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) {
-        store_one<Output>(output, index_of(unit, half) + i, results[i], has(unit, half, i));
+        for (int i = 0; i < kRun; ++i) {
+          store_one<typename Output::Element>(output, index + i, result<kIndex>(returned[i]),
+                                              has(unit, half, i));
+        }
       }
-    }
+    });
   }
 
   const FunctorArguments& arguments_;
@@ -268,7 +279,7 @@ class Epilogue {
   int column_end_;
   i64 origin_;
   Wrapped<Held, Operands> held_;
-  Run<Output, kRun> waiting_[2 * kBlocks];
+  FirstRun waiting_[2 * kBlocks];
 };
 
 }  // namespace quench::cuda

@@ -64,6 +64,39 @@ QUENCH_INLINE void store_run(Address array, i64 index, const Run<T, kCount>& run
   }
 }
 
+// The elements that one access takes of a run that is aligned only to kAlignment elements.
+template <class T, int kCount, int kAlignment>
+constexpr int kPieceOf = kAlignment * sizeof(T) >= 16 ? kCount : least(kCount, kAlignment);
+
+template <class T, int kCount, int kAlignment>
+QUENCH_INLINE Run<T, kCount> load_pieces(Address array, i64 index, bool wanted) {
+  constexpr int kPiece = kPieceOf<T, kCount, kAlignment>;
+  Run<T, kCount> run = {};
+#pragma unroll
+  for (int i = 0; i < kCount; i += kPiece) {
+    const auto piece = load_run<T, kPiece>(array, index + i, wanted);
+#pragma unroll
+    for (int word = 0; word < piece.kWords; ++word) {
+      run.words[i * sizeof(T) / 4 + word] |= piece.words[word] << (i * sizeof(T) % 4 * 8);
+    }
+  }
+  return run;
+}
+
+template <int kAlignment, class T, int kCount>
+QUENCH_INLINE void store_pieces(Address array, i64 index, const Run<T, kCount>& run, bool wanted) {
+  constexpr int kPiece = kPieceOf<T, kCount, kAlignment>;
+#pragma unroll
+  for (int i = 0; i < kCount; i += kPiece) {
+    Run<T, kPiece> piece;
+#pragma unroll
+    for (int word = 0; word < piece.kWords; ++word) {
+      piece.words[word] = run.words[i * sizeof(T) / 4 + word] >> (i * sizeof(T) % 4 * 8);
+    }
+    store_run(array, index + i, piece, wanted);
+  }
+}
+
 template <class T>
 QUENCH_INLINE Wide<T> load_one(Address array, i64 index, bool wanted = true) {
   return load_run<T, 1>(array, index, wanted)[0];

@@ -35,7 +35,7 @@ constexpr bool kWidened = kSame<Element, e4m3> && (kArchitecture < 89 || kArchit
 // What the sums of a widened product must be multiplied by.
 constexpr float kWidenedScale = 65536.0f;
 
-// sums[0..4] += a * b, where f32 operands stand for TF32.
+// sums[0..4] += a * b, where f32 operands stand for TF32. With u8, b is i8.
 template <class Element, class Sum>
 QUENCH_INLINE void multiply_fragments(Sum* sums, const u32 (&a)[4], u32 b0, u32 b1) {
 #define QUENCH_MMA(shape_and_types, c)                                   \
@@ -51,6 +51,8 @@ QUENCH_INLINE void multiply_fragments(Sum* sums, const u32 (&a)[4], u32 b0, u32 
     QUENCH_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
   } else if constexpr (kSame<Element, i8>) {
     QUENCH_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  } else if constexpr (kSame<Element, u8>) {
+    QUENCH_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
   } else if constexpr (!kWidened<Element>) {
     QUENCH_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else {

@@ -8,16 +8,18 @@ namespace quench::cuda {
 // A place in device memory.
 using Address = unsigned long long;
 
-inline constexpr int kMaxOperands = 16;
-inline constexpr int kMaxOutputs = 4;
-inline constexpr int kMaxSizes = 8;
+inline constexpr int kMaxOperands = 32;
+inline constexpr int kMaxOutputs = 16;
+inline constexpr int kMaxSizes = 24;
 
-// In the order of the functor's lists. Addresses are multiples of 16.
+// In the order of the functor's lists.
 struct FunctorArguments {
   Address operands[kMaxOperands];
   Address outputs[kMaxOutputs];
   // Whatever the functor needs of a run's symbolic sizes and strides.
   long long sizes[kMaxSizes];
+  // Of a FaultRecord.
+  Address fault;
 };
 
 // The order in which a kernel works through its rows; results do not depend on it. A kernel that
@@ -50,12 +52,13 @@ struct MmaProductParameters {
   Geometry geometry;
 };
 
-// Element [i, j, k] is at address + (i * batch + j * line + k * depth) elements.
+// Element [g, i, j, k] is at address + (g * group + i * batch + j * line + k * depth) elements.
 struct StridedMatrices {
   Address address;
   long long batch;
   long long line;
   long long depth;
+  long long group;
 };
 
 // c[batch * rows + i][j] = functor(sum over k of a[batch][i][k] * b[batch][j][k]).
@@ -67,22 +70,29 @@ struct PlainProductParameters {
   int columns;
   int depth;
   FunctorArguments functor;
+  // The batches in one group.
+  int group_size = 1 << 30;
 };
 
-// Element [b, h, t, i] is at address + (b * batch + h * head + t * token + i) elements.
+// Element [b, h, t, i] is at address + (b * batch + h * head + t * token + i * element)
+// elements. Only a mask's elements may lie apart.
 struct StridedHeads {
   Address address;
   long long batch;
   long long head;
   long long token;
+  long long element = 1;
 };
+
+// How the kernels read a mask. One row that all queries share is by far the cheapest.
+enum class MaskKind { kNone, kOneRow, kPairsOfKeys, kSingleKeys };
 
 struct AttentionParameters {
   StridedHeads q;
   StridedHeads k;
   StridedHeads v;
-  // Its tokens are queries, and its last axis is keys.
-  StridedHeads mask;
+  // Their tokens are queries, and their last axis is keys.
+  StridedHeads masks[2];
   int batches;
   int queries;
   int keys;
@@ -99,9 +109,10 @@ struct WgmmaAttentionParameters {
   AttentionParameters common;
 };
 
+// For the elementwise kernel too.
 struct RowsParameters {
-  int rows;
-  int columns;
+  long long rows;
+  long long columns;
   FunctorArguments functor;
   Direction direction;
 };

@@ -10,7 +10,7 @@
 namespace quench::cuda {
 
 using Element = Config::Element;
-using Sum = Either<kSame<Element, i8>, i32, f32>;
+using Sum = Either<kSame<Element, i8> || kSame<Element, u8>, i32, f32>;
 
 constexpr int kLineBytes = Config::kLineBytes;
 constexpr int kChunks = kLineBytes / 16;

@@ -2,13 +2,11 @@
 // strides. Each sum runs in order of depth.
 #pragma once
 
-#include "functor.cuh"
+#include "finish.cuh"
 
 namespace quench::cuda {
 
-using Element = Config::Element;
-using Sum = Either<kSame<Element, i8> || kSame<Element, u8>, i32, Wide<Element>>;
-using Operands = Functor::Operands;
+using Sum = Config::Sum;
 
 // A block is 16 by 16 threads, each with kEach by kEach sums in squares of four by four.
 constexpr int kTile = Config::kTile;
@@ -25,11 +23,12 @@ struct alignas(16) Shared {
 };
 
 // One thread's share of a panel, on its way from global to shared memory.
+template <class Element, int kZeroPoint>
 class PanelLoader {
  public:
-  QUENCH_INLINE PanelLoader(const StridedMatrices& matrices, int batch, int first, int lines)
+  QUENCH_INLINE PanelLoader(const StridedMatrices& matrices, int group, int batch, int first, int lines)
       : matrices_(matrices),
-        origin_(batch * matrices.batch + first * matrices.line),
+        origin_(group * matrices.group + batch * matrices.batch + first * matrices.line),
         lines_(lines - first) {}
 
   QUENCH_INLINE void load(int start, int depth) {
@@ -44,7 +43,7 @@ class PanelLoader {
 
   QUENCH_INLINE void store(Panel& panel) const {
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) panel[place(i).y][place(i).x] = runs_[i][0];
+    for (int i = 0; i < kLoads; ++i) panel[place(i).y][place(i).x] = Sum(runs_[i][0]) - kZeroPoint;
   }
 
  private:
@@ -64,23 +63,6 @@ class PanelLoader {
 // The line of a tile that is the i-th of a thread at `position` of 16.
 constexpr int line_of(int position, int i) { return i / 4 * 64 + position * 4 + i % 4; }
 
-QUENCH_INLINE void finish(Sum sum, const FunctorArguments& arguments, int row, int column,
-                          int columns) {
-  const i64 index = i64{row} * columns + column;
-  Point<Operands> x = {.row = row, .column = column, .sizes = arguments.sizes};
-  for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
-    const Address operand = arguments.operands[kIndex];
-    if constexpr (kVariesAlongRow<Operand>) {
-      item<kIndex>(x.values) = load_one<typename Operand::Element>(
-          operand, Operand::kSpan == Span::kPerColumn ? column : index);
-    } else {
-      item<kIndex>(x.values) = load_for_row<Operand>(operand, row, true);
-    }
-  });
-  store_one<Item<0, Functor::Outputs>::Element>(arguments.outputs[0], index, Functor::apply(sum, x),
-                                                true);
-}
-
 extern "C" __global__ void __launch_bounds__(256, 1)
     product_plain(const __grid_constant__ PlainProductParameters parameters) {
   Shared& shared = shared_memory<Shared, Config::kSharedBytes>();
@@ -94,8 +76,10 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   let_next_kernel_start();
   await_earlier_kernels();
 
-  PanelLoader a(parameters.a, batch, first_row, parameters.rows);
-  PanelLoader b(parameters.b, batch, first_column, parameters.columns);
+  const int group = batch / parameters.group_size;
+  const int within = batch % parameters.group_size;
+  PanelLoader<Config::Left, Config::kZeroPoint> a(parameters.a, group, within, first_row, parameters.rows);
+  PanelLoader<Config::Right, 0> b(parameters.b, group, within, first_column, parameters.columns);
   a.load(0, parameters.depth);
   b.load(0, parameters.depth);
   Sum sums[kEach][kEach] = {};
@@ -119,13 +103,14 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   }
 
 #pragma unroll
-  for (int i = 0; i < kEach * kEach; ++i) {
+  for (int i = 0; i < kEach * kEach; i += Config::kRun) {
     const int row = first_row + line_of(y, i / kEach);
     const int column = first_column + line_of(x, i % kEach);
-    if (row < parameters.rows && column < parameters.columns) {
-      finish(sums[i / kEach][i % kEach], parameters.functor, batch * parameters.rows + row, column,
-             parameters.columns);
-    }
+    Sum run[Config::kRun];
+#pragma unroll
+    for (int j = 0; j < Config::kRun; ++j) run[j] = sums[i / kEach][i % kEach + j];
+    finish_run<Functor>(run, parameters.functor, batch * parameters.rows + row, column,
+                        parameters.columns, row < parameters.rows && column < parameters.columns);
   }
 }
 

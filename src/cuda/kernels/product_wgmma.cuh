@@ -17,7 +17,7 @@
 namespace quench::cuda {
 
 using Element = Config::Element;
-using Sum = Either<kSame<Element, i8>, i32, f32>;
+using Sum = Either<kSame<Element, i8> || kSame<Element, u8>, i32, f32>;
 using Registers = RegisterShares<Config::kConsumers>;
 using Position = Cursor<Config::kStages>;
 
@@ -133,8 +133,8 @@ QUENCH_INLINE void produce(const WgmmaProductParameters& parameters, Shared& sha
     }
   };
 
-  // Weights are constant, so their first stages need not wait for the kernel before.
-  int early = min(Config::kStages, schedule.steps());
+  // The first stages of constant weights need not wait for the kernel before.
+  int early = !Config::kConstantWeights ? 0 : min(Config::kStages, schedule.steps());
 #pragma unroll 1
   for (int step = 0; step < early; ++step) {
     fetch_weights({.stage = step}, schedule.corner(schedule.first()).y, step);

@@ -1,8 +1,8 @@
-// Runs a functor on each row: norms, softmax, quantizing, or plain elementwise work.
+// Runs a functor on each row: norms, softmax, reductions and quantizing.
 //
 // A team of Config::kTeam threads takes a row, in runs of Config::kRun. A row that fits is read
 // once and held in registers, where the compiler also keeps what several of the functor's passes
-// compute alike. A longer row, or one of unknown length, is read again for each pass. A team
+// compute alike. A longer row is read again for each pass. A team
 // may hold several rows, which then share one copy of the per-column operands.
 #pragma once
 
@@ -11,6 +11,7 @@
 namespace quench::cuda {
 
 using Operands = Functor::Operands;
+using Index = Config::Index;
 
 constexpr int kRun = Config::kRun;
 constexpr int kTeam = Config::kTeam;
@@ -20,22 +21,19 @@ constexpr int kSlots = greatest(1, Config::kHeldRuns);
 class Row {
  public:
   // The values of the operands that are the same all along the row.
-  Point<Operands> start;
-  int columns;
+  Point<Operands, Index> start = {};
+  Index columns;
 
   // Rows past the end repeat the last and store nothing, since their threads are needed in sums.
   // `earlier` is null, or a row that holds the per-column operands already.
-  QUENCH_INLINE void begin(const RowsParameters& parameters, int row, const Row* earlier) {
+  QUENCH_INLINE void begin(const RowsParameters& parameters, Index row, const Row* earlier) {
     columns = Config::kColumns > 0 ? Config::kColumns : parameters.columns;
     arguments_ = &parameters.functor;
-    exists_ = row < parameters.rows;
-    start.row = min(row, parameters.rows - 1);
-    start.column = 0;
-    start.sizes = arguments_->sizes;
+    exists_ = row < Index(parameters.rows);
+    start.row = min(row, Index(parameters.rows) - 1);
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
       if constexpr (!kVariesAlongRow<Operand>) {
-        item<kIndex>(start.values) =
-            load_for_row<Operand>(arguments_->operands[kIndex], start.row, true);
+        item<kIndex>(start.values) = load_for_row<kIndex, Operand>(*arguments_, start.row, true);
       }
     });
 #pragma unroll
@@ -46,16 +44,16 @@ class Row {
   template <class Value, class Combine, class Function>
   QUENCH_INLINE Value reduce(Value identity, const Combine& combine, const Function& value_at) {
     Value total = identity;
-    for_each_run([&](int slot, int column) QUENCH_LAMBDA {
+    for_each_run([&](int slot, Index column) QUENCH_LAMBDA {
       Value partial = value_at(point_at(slot, column, 0));
 #pragma unroll
       for (int i = 1; i < kRun; ++i)
-        partial = combine(partial, value_at(point_at(slot, column, i)));
+        partial = combine(partial, Value(value_at(point_at(slot, column, i))));
       if (has(column)) total = combine(total, partial);
     });
 #pragma unroll
     for (int distance = least(kTeam, 32) / 2; distance > 0; distance /= 2) {
-      total = combine(total, __shfl_xor_sync(kAllLanes, total, distance));
+      total = combine(total, Value(__shfl_xor_sync(kAllLanes, total, distance)));
     }
     if constexpr (kTeam > 32) {
       __shared__ Value totals[Config::kThreads / 32];
@@ -73,13 +71,35 @@ class Row {
   template <class Function>
   QUENCH_INLINE auto sum(const Function& value_at) {
     using Value = decltype(value_at(start));
-    return reduce(Value{0}, [](Value a, Value b) { return a + b; }, value_at);
+    return reduce(Value{0}, [](Value a, Value b) { return map_add(a, b); }, value_at);
   }
 
-  // Of floats; NaN if any is.
+  template <class Value>
+  QUENCH_INLINE Value mean(Value total) const {
+    if constexpr (kSame<Value, f32>) return divide_by_normal(total, columns);
+    return total / columns;
+  }
+
+  // In f64 for floats, of which a partial product could overflow.
   template <class Function>
-  QUENCH_INLINE float largest(const Function& value_at) {
-    return reduce(-infinity(), [](float a, float b) { return max_or_nan(a, b); }, value_at);
+  QUENCH_INLINE auto product(const Function& value_at) {
+    using Value = decltype(value_at(start));
+    using Total = Either<kIsFloat<Value>, f64, Value>;
+    return Value(reduce(Total{1}, [](Total a, Total b) { return map_multiply(a, b); }, value_at));
+  }
+
+  // These two are NaN if any value is.
+  template <class Function>
+  QUENCH_INLINE auto largest(const Function& value_at) {
+    using Value = decltype(value_at(start));
+    return reduce(
+        convert<Value>(-infinity()), [](Value a, Value b) { return map_max(a, b); }, value_at);
+  }
+  template <class Function>
+  QUENCH_INLINE auto smallest(const Function& value_at) {
+    using Value = decltype(value_at(start));
+    return reduce(
+        convert<Value>(infinity()), [](Value a, Value b) { return map_min(a, b); }, value_at);
   }
 
   // Takes a function of x for a per-element output, and a value for a per-row one.
@@ -88,14 +108,15 @@ class Row {
     using Output = Item<kIndex, Functor::Outputs>;
     using Element = typename Output::Element;
     const Address output = arguments_->outputs[kIndex];
+    const i64 first = row_start<Output>(*arguments_, start.row, columns);
     if constexpr (Output::kSpan == Span::kPerRow) {
-      store_one<Element>(output, start.row, what, exists_ && threadIdx.x % kTeam == 0);
+      store_one<Element>(output, first, what, exists_ && threadIdx.x % kTeam == 0);
     } else {
-      for_each_run([&](int slot, int column) QUENCH_LAMBDA {
+      for_each_run([&](int slot, Index column) QUENCH_LAMBDA {
         decltype(what(start)) values[kRun];
 #pragma unroll
         for (int i = 0; i < kRun; ++i) values[i] = what(point_at(slot, column, i));
-        store_run(output, index_of(column), Run<Element, kRun>::of(values), exists_ && has(column));
+        store_pieces<Output::kAlignment>(output, first + column, Run<Element, kRun>::of(values), exists_ && has(column));
       });
     }
   }
@@ -109,18 +130,16 @@ class Row {
   static QUENCH_INLINE int column_of(int slot) {
     return (slot * kTeam + threadIdx.x % kTeam) * kRun;
   }
-  QUENCH_INLINE bool has(int column) const { return column < columns; }
-  QUENCH_INLINE i64 index_of(int column) const { return i64{start.row} * columns + column; }
+  QUENCH_INLINE bool has(Index column) const { return column < columns; }
 
-  QUENCH_INLINE void load(int slot, int column, const Row* earlier) {
+  QUENCH_INLINE void load(int slot, Index column, const Row* earlier) {
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
       if constexpr (kVariesAlongRow<Operand>) {
         constexpr bool kShared = Operand::kSpan == Span::kPerColumn;
         item<kIndex>(held_).slots[slot] =
             kShared && earlier != nullptr ? item<kIndex>(earlier->held_).slots[slot]
-                                          : load_run<typename Operand::Element, kRun>(
-                                                arguments_->operands[kIndex],
-                                                kShared ? column : index_of(column), has(column));
+                                          : load_operand<Operand, kRun>(arguments_->operands[kIndex],
+ row_start<Operand>(*arguments_, start.row, columns) + column, has(column));
       }
     });
   }
@@ -132,15 +151,15 @@ class Row {
       for (int slot = 0; slot < kSlots; ++slot) visit(slot, column_of(slot));
     } else {
 #pragma unroll 4
-      for (int column = column_of(0); has(column); column += kTeam * kRun) {
+      for (Index column = column_of(0); has(column); column += kTeam * kRun) {
         load(0, column, nullptr);
         visit(0, column);
       }
     }
   }
 
-  QUENCH_INLINE Point<Operands> point_at(int slot, int column, int i) const {
-    Point<Operands> x = start;
+  QUENCH_INLINE Point<Operands, Index> point_at(int slot, Index column, int i) const {
+    Point<Operands, Index> x = start;
     x.column = min(column + i, columns - 1);
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
       if constexpr (kVariesAlongRow<Operand>) {
@@ -165,14 +184,14 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
     rows(const __grid_constant__ RowsParameters parameters) {
   let_next_kernel_start();
   await_earlier_kernels();
-  const u32 block = in_order(parameters.direction, blockIdx.x, gridDim.x);
-  const int first = (block * (Config::kThreads / kTeam) + threadIdx.x / kTeam) * Config::kTeamRows;
+  const Index block = in_order(parameters.direction, blockIdx.x, gridDim.x);
+  const Index first = (block * (Config::kThreads / kTeam) + threadIdx.x / kTeam) * Config::kTeamRows;
   Row held[Config::kTeamRows];
 #pragma unroll
   for (int i = 0; i < Config::kTeamRows; ++i)
     held[i].begin(parameters, first + i, i > 0 ? held : nullptr);
 #pragma unroll
-  for (Row& row : held) Functor::apply(row);
+  for (Row& row : held) Functor::apply(row, parameters.functor);
 }
 
 }  // namespace quench::cuda

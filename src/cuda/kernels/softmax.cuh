@@ -5,12 +5,15 @@
 
 namespace quench::cuda {
 
+// The left operands of the products with the values, for each 32 bytes of depth. Any order of depth
+// will do if both sides keep it: in f32, a lane's two keys are the neighbours that it has scored.
+using Weights = u32[kKeys * sizeof(Element) / 32][4];
+
 class OnlineSoftmax {
  public:
-  // Turns a block of masked scores into weights, packed as the left operand of
-  // their product with the values, and rescales `sums` to match.
+  // Turns a block of masked scores into weights, and rescales `sums` to match.
   template <int kSums>
-  QUENCH_INLINE void weigh(float (&scores)[kKeys / 2], u32 (&weights)[kKeys / 16][4],
+  QUENCH_INLINE void weigh(float (&scores)[kKeys / 2], Weights& weights,
                            float (&sums)[kSums]) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -32,7 +35,12 @@ class OnlineSoftmax {
       for (int i = 2 * half; i < kKeys / 2; i += 4) {
         const float2 pair = make_float2(weight(scores[i], base), weight(scores[i + 1], base));
         total = make_float2(total.x + pair.x, total.y + pair.y);
-        weights[i / 8][i % 8 / 2] = narrow_pair<Element>(pair.x, pair.y);
+        if constexpr (kSame<Element, f32>) {
+          weights[i / 4][half] = __float_as_uint(pair.x);
+          weights[i / 4][half + 2] = __float_as_uint(pair.y);
+        } else {
+          weights[i / 8][i % 8 / 2] = narrow_pair<Element>(pair.x, pair.y);
+        }
       }
       total_[half] = total.x + total.y;
 #pragma unroll

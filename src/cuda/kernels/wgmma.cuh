@@ -98,6 +98,7 @@ QUENCH_INLINE void pin(T (&registers)[kCount]) {
                  QUENCH_SUMS_##width(constraint))
 
 // sums[i][j] = (add ? sums[i][j] : 0) + sum over k of a[i][k] * b[j][k], where f32 is TF32.
+// With u8, b is i8.
 template <class Element, class Sum, int kSums>
 QUENCH_INLINE void multiply_tiles(Sum (&sums)[kSums], u64 a, u64 b, u32 add) {
   u32 r[4] = {};
@@ -111,6 +112,8 @@ QUENCH_INLINE void multiply_tiles(Sum (&sums)[kSums], u64 a, u64 b, u32 add) {
       QUENCH_WGMMA(width, "k32.f32.e4m3.e4m3", "+f", "%0, %1, p, 1, 1");     \
     } else if constexpr (kSame<Element, f32>) {                              \
       QUENCH_WGMMA(width, "k8.f32.tf32.tf32", "+f", "%0, %1, p, 1, 1");      \
+    } else if constexpr (kSame<Element, u8>) {                               \
+      QUENCH_WGMMA(width, "k32.s32.u8.s8", "+r", "%0, %1, p");               \
     } else {                                                                 \
       QUENCH_WGMMA(width, "k32.s32.s8.s8", "+r", "%0, %1, p");               \
     }                                                                        \

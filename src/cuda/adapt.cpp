@@ -1,0 +1,138 @@
+// Rewrites what the kernels cannot take, or could take only slowly, into what they can.
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/arrays.h"
+#include "base/checked.h"
+#include "cuda/attention.h"
+#include "cuda/product.h"
+#include "cuda/step.h"
+#include "ir/compose.h"
+#include "ir/decompose.h"
+#include "ir/rebuild.h"
+
+namespace quench::cuda {
+namespace {
+
+using Operands = std::span<const Value>;
+
+// Shorter sums are not worth a copy.
+constexpr int64_t kShortestSum = 16;
+
+Value copy(Value x) { return map(ScalarOp::kCopy, x); }
+
+// Whether, at all sizes, its last axis is dense and starts on a multiple of 16 bytes.
+bool has_aligned_lines(Value x) {
+  const std::optional<Access> access = access_of(x.builder().graph(), x.id());
+  const Dim chunk = 16 / bytes_of(x.dtype());
+  if (!access || access->strides.back() != 1 || !exact_div(access->offset, chunk)) return false;
+  for (int axis = 0; axis + 1 < x.rank(); ++axis) {
+    const Dim& stride = access->strides[axis];
+    if (x.dim(axis) != 1 && !(exact_div(stride, chunk) && provably_at_most(0, stride)))
+      return false;
+  }
+  return true;
+}
+
+// Kernels take two axes of batches.
+Value with_few_axes(Value x) {
+  const auto batches = std::span(x.shape()).first(x.rank() - 2);
+  if (std::ssize(batches) - std::ranges::count(batches, 1) <= 2) return x;
+  const std::optional<Access> access = access_of(x.builder().graph(), x.id());
+  return access && access->then(Reshape{{product(batches), x.dim(-2), x.dim(-1)}}) ? x : copy(x);
+}
+
+// [K, N] with `more` rows of zeros, in the order of weight_layout().
+Value as_weights(Value w, int64_t more) {
+  if (const auto* constant = w.as<Const>()) {
+    if (more == 0) return w;
+    const Tensor zeros(w.dtype(), {more, w.dim(1).constant()});
+    return w.builder().constant(concatenate({{constant->plain(), zeros}}, 0));
+  }
+  const Value lines = swap_last_axes(w);
+  if (more > 0) return swap_last_axes(pad(lines, 1, 0, more));
+  const bool fits = has_aligned_lines(lines) &&
+                    access_of(w.builder().graph(), lines.id())->strides[0] == w.dim(0);
+  return fits ? w : swap_last_axes(copy(lines));
+}
+
+// i32 [N]: `factor` times the sum of each column of i8 weights.
+Tensor column_sums(const Const& weights, const Extents& shape, int64_t factor) {
+  const Layout layout = weight_layout(DType::kI8, shape);
+  const Tensor lines = weights.layout == layout ? weights.stored : pack(weights.plain(), layout);
+  std::vector<int64_t> sums;
+  for (int64_t column = 0; column < shape[1]; ++column) {
+    const auto line = lines.elements<int8_t>().subspan(column * shape[0], shape[0]);
+    sums.push_back(factor * std::accumulate(line.begin(), line.end(), int64_t{0}));
+  }
+  return integer_tensor_of(DType::kI32, {shape[1]}, sums);
+}
+
+bool can_use_tensor_cores(const MatMul& op, Value a, Value w, bool tf32) {
+  if (w.rank() != 2 || !static_extents(w.shape()) || w.dim(0).constant() < kShortestSum ||
+      !has_tensor_cores_for(a.dtype(), tf32)) {
+    return false;
+  }
+  const bool is_constant = w.as<Const>() != nullptr;
+  if (a.dtype() == DType::kU8)
+    return w.dtype() == DType::kI8 && (is_constant || op.summing.zero_point == 0);
+  return is_float(a.dtype()) &&
+         (w.dtype() == a.dtype() || (is_constant && size_of(w.dtype()) < size_of(a.dtype())));
+}
+
+Value adapt_product(MatMul op, Value a, Value w, bool tf32) {
+  Builder& b = a.builder();
+  if (!can_use_tensor_cores(op, a, w, tf32)) return b.add(op, {with_few_axes(a), with_few_axes(w)});
+  const Extents shape = evaluate(w.shape(), {});
+  const int64_t more = round_up(shape[0], 16 / bytes_of(a.dtype())) - shape[0];
+  if (more > 0) a = pad(a, a.rank() - 1, 0, more);
+  // Tensor cores know no zero point: sum((a - z) * w) = sum(a * w) - z * sum(w).
+  const int64_t zero_point = a.dtype() == DType::kU8 ? std::exchange(op.summing.zero_point, 0) : 0;
+  const Value sums =
+      b.add(op, {has_aligned_lines(a) ? with_few_axes(a) : copy(a), as_weights(w, more)});
+  return zero_point == 0 ? sums : sums - b.constant(column_sums(*w.as<Const>(), shape, zero_point));
+}
+
+Value adapt_attention(const quench::Attention& op, Operands operands) {
+  const auto fits = [](const Dim& size) {
+    return size.is_constant() && is_head_size(size.constant());
+  };
+  const DType dtype = operands[0].dtype();
+  if (!fits(operands[0].dim(3)) || !fits(operands[2].dim(3)) ||
+      (dtype != DType::kF32 && !is_half(dtype)) ||
+      !std::isfinite(static_cast<float>(op.scale + op.softcap))) {
+    return decompose(op, operands);
+  }
+  std::vector<Value> read(operands.begin(), operands.end());
+  for (Value& x : std::span(read).first(3)) x = has_aligned_lines(x) ? x : copy(x);
+  return operands[0].builder().add(op, read);
+}
+
+// Attention's epilogue has the heads side by side, as the next product reads them.
+Value cast_after_reshape(const Op& reshape, Value x) {
+  if (x.as<Cast>() == nullptr || x.operand(0).as<quench::Attention>() == nullptr) return {};
+  return cast(x.builder().add(reshape, {x.operand(0)}), x.dtype());
+}
+
+Value adapt(const Node& node, Operands operands, bool tf32) {
+  if (const auto* op = node.as<MatMul>()) return adapt_product(*op, operands[0], operands[1], tf32);
+  if (const auto* op = node.as<quench::Attention>()) return adapt_attention(*op, operands);
+  if (node.as<Reshape>() != nullptr) return cast_after_reshape(node.op, operands[0]);
+  const auto* scale = node.as<RowScale>();
+  const bool has_no_code =
+      node.as<Quantize>() != nullptr || (scale != nullptr && scale->chain_bounded);
+  return has_no_code ? decompose(node.op, operands) : Value();
+}
+
+}  // namespace
+
+void adapt_graph(Pipeline& pipeline, const Gpu& /*gpu*/, bool tf32) {
+  pipeline.run("adapt_to_gpu", [=](const Graph& graph) {
+    return rebuild(graph, [=](Builder& /*b*/, const Node& node, Operands operands) {
+      return adapt(node, operands, tf32);
+    });
+  });
+}
+
+}  // namespace quench::cuda

@@ -1,0 +1,193 @@
+// Which kernels compete for a MatMul.
+#include <algorithm>
+#include <utility>
+
+#include "base/checked.h"
+#include "cuda/cublas.h"
+#include "cuda/generate.h"
+#include "cuda/matrices.h"
+#include "cuda/plain_product.h"
+#include "cuda/product.h"
+#include "cuda/steps.h"
+
+namespace quench::cuda {
+namespace {
+
+using Steps = std::vector<StepCandidate>;
+
+// Up to this depth, what tensor cores drop of an FP8 sum is some 30 dB below FP8's own rounding.
+constexpr int64_t kLongestFastSum = 4096;
+constexpr size_t kMostOfFirstFamily = 9;
+// Up to here, reading the weights takes longer than multiplying them without tensor cores.
+constexpr int kFewRows = 8;
+
+void append(Steps& steps, Steps more) { std::ranges::move(more, std::back_inserter(steps)); }
+
+bool is_aligned(int64_t bytes) { return bytes % 16 == 0; }
+
+bool suits_tensor_cores(const Matrices& matrices) {
+  const PlainProductParameters& shape = matrices.shape;
+  const DType weights = matrices.a_dtype == DType::kU8 ? DType::kI8 : matrices.a_dtype;
+  const bool has_even_rows =
+      shape.rows == 1 ||
+      (shape.a.line > 0 && is_aligned(shape.a.line * bytes_of(matrices.a_dtype)));
+  return matrices.is_static && matrices.b_dtype == weights && matrices.zero_point == 0 &&
+         shape.batches == 1 && has_even_rows && shape.a.depth == 1 && shape.b.depth == 1 &&
+         shape.b.line == shape.depth && is_aligned(shape.a.address | shape.b.address);
+}
+
+Steps tensor_core_steps(const StepRequest& request, const Matrices& matrices,
+                        const Generated& epilogue) {
+  if (!suits_tensor_cores(matrices)) return {};
+  const Product product = {.element = matrices.a_dtype,
+                           .columns = matrices.shape.columns,
+                           .depth = matrices.shape.depth,
+                           .tf32 = request.tf32,
+                           .fast_fp8_sums = matrices.shape.depth <= kLongestFastSum,
+                           .epilogue = epilogue.functor,
+                           .constant_weights = matrices.b_is_constant};
+  const auto call_of = [matrices, epilogue](const StepCall& call) {
+    const PlainProductParameters at = matrices.in(call);
+    return ProductCall{at.rows,
+                       at.a.address,
+                       at.rows == 1 ? 0 : at.a.line,
+                       at.b.address,
+                       epilogue.arguments(call),
+                       call.direction};
+  };
+  Steps steps;
+  for (ProductCandidate& candidate :
+       product_candidates(product, request.gpu, matrices.shape.rows)) {
+    const bool is_first_mma =
+        candidate.name.starts_with("mma") && steps.size() == kMostOfFirstFamily;
+    if (steps.size() < kMostOfFirstFamily || is_first_mma)
+      steps.push_back(as_step(std::move(candidate), call_of));
+  }
+  return steps;
+}
+
+Steps plain_steps(const StepRequest& request, const Matrices& matrices, const Generated& epilogue,
+                  decltype(plain_product_candidates) family) {
+  const PlainProduct product = {matrices.a_dtype, matrices.b_dtype, matrices.zero_point,
+                                epilogue.functor};
+  Steps steps;
+  for (PlainCandidate& candidate : family(product, request.gpu, matrices.shape)) {
+    steps.push_back(as_step(std::move(candidate), [matrices, epilogue](const StepCall& call) {
+      PlainProductParameters parameters = matrices.in(call);
+      parameters.functor = epilogue.arguments(call);
+      return parameters;
+    }));
+  }
+  return steps;
+}
+
+// Without a `finish`, the sums are the step's output.
+StepCandidate cublas_step(const CublasOptions& options, const Matrices& matrices, int algorithm,
+                          const StepCandidate& finish) {
+  const PlainProductParameters& shape = matrices.shape;
+  const int64_t sums = int64_t{shape.batches} * shape.rows * shape.columns;
+  const size_t sum_bytes =
+      finish.enqueue ? round_up(sums * std::max(4, bytes_of(options.element)), 256) : 0;
+  const auto product = std::make_shared<std::optional<CublasProduct>>();
+  return {.name = fmt::format("cublas {}", algorithm),
+          .sources = finish.sources,
+          .enqueue =
+              [=, finish = finish.enqueue](const StepCall& call) {
+                const PlainProductParameters at = matrices.in(call);
+                product->value().launch(
+                    call.stream, algorithm,
+                    {at.a.address, at.b.address, finish ? call.workspace : call.outputs[0],
+                     call.workspace + sum_bytes});
+                if (finish) finish(call);
+              },
+          .set_up = [=](const Device& device) -> std::optional<size_t> {
+            if (product->emplace(device, options, matrices.shape).algorithms() <= algorithm)
+              return std::nullopt;
+            return sum_bytes + CublasProduct::kWorkspaceBytes;
+          }};
+}
+
+// The library has no products of u8 with i8.
+Steps cublas_steps(const StepRequest& request, const Matrices& matrices, int algorithms) {
+  const PlainProductParameters& shape = matrices.shape;
+  if (matrices.a_dtype != matrices.b_dtype || !is_float(matrices.a_dtype) || shape.depth == 0 ||
+      shape.batches != shape.group_size) {
+    return {};
+  }
+  const Program& program = request.step->program;
+  const DType sums = matrices.a_dtype == DType::kF64 ? DType::kF64 : DType::kF32;
+  StepCandidate finish;
+  if (program.instructions.size() > 1 || program.anchor->result.dtype != sums || program.slabs[0] ||
+      program.offsets[0] != 0) {
+    const std::optional<Generated> generated = generate_elementwise(request, sums);
+    if (!generated) return {};
+    finish = as_step(elementwise_candidates(*generated, request.gpu)[0], *generated);
+  }
+  const CublasOptions options = {matrices.a_dtype, request.tf32, shape.depth <= kLongestFastSum};
+  Steps steps;
+  for (int i = 0; i < algorithms; ++i) steps.push_back(cublas_step(options, matrices, i, finish));
+  return steps;
+}
+
+// Puts a kernel ahead of `step` that gives it the weights in the activations' type.
+void widen_weights_for(StepCandidate& step, const Matrices& matrices, const Gpu& gpu) {
+  const int64_t count = int64_t{matrices.shape.columns} * matrices.shape.depth;
+  const Rows weights = {
+      .rows = 1,
+      .columns = count,
+      .functor = {{{matrices.b_dtype}}, {{matrices.a_dtype}}, "return f32(get<0>(x));"},
+      .has_fixed_columns = false,
+      .is_flat = true};
+  const RowsCandidate widen = elementwise_candidates(weights, gpu)[0];
+  const size_t bytes = round_up(count * bytes_of(matrices.a_dtype), 256);
+  step.name = "widened " + step.name;
+  step.sources.push_back(widen.source);
+  step.workspace_bytes += bytes;
+  step.enqueue = [=, prepare = widen.prepare, multiply = step.enqueue](const StepCall& call) {
+    std::vector<Address> inputs(call.inputs.begin(), call.inputs.end());
+    const Address narrow = std::exchange(inputs[matrices.b_input], call.workspace);
+    call.kernels.back().launch(call.stream, prepare({1, count, {{narrow}, {call.workspace}}}));
+    StepCall rest = call;
+    rest.inputs = inputs;
+    rest.workspace += bytes;
+    multiply(rest);
+  };
+  if (!step.set_up) return;
+  step.set_up = [bytes, set_up = step.set_up](const Device& device) {
+    const std::optional<size_t> needed = set_up(device);
+    return needed ? std::optional(*needed + bytes) : std::nullopt;
+  };
+}
+
+}  // namespace
+
+std::vector<StepCandidate> product_steps(const StepRequest& request) {
+  const std::optional<Matrices> matrices = matrices_of(request);
+  const std::optional<Generated> epilogue = generate_epilogue(request);
+  if (!matrices || !epilogue) return {};
+  const bool widens =
+      matrices->b_is_packed && bytes_of(matrices->b_dtype) < bytes_of(matrices->a_dtype);
+  Matrices wide = *matrices;
+  if (widens) {
+    wide.b_dtype = wide.a_dtype;
+    wide.b_is_constant = false;
+  }
+  Steps fast = tensor_core_steps(request, wide, *epilogue);
+  const bool has_tensor_cores = !fast.empty();
+  append(fast, cublas_steps(request, wide, has_tensor_cores ? 1 : 3));
+  for (StepCandidate& step : fast) {
+    if (widens) widen_weights_for(step, *matrices, request.gpu);
+  }
+
+  Steps steps;
+  Steps skinny = plain_steps(request, *matrices, *epilogue, skinny_product_candidates);
+  const bool has_few_rows = matrices->shape.rows <= kFewRows;
+  if (!has_tensor_cores || (widens && has_few_rows)) steps = std::exchange(skinny, {});
+  if (!has_tensor_cores)
+    append(steps, plain_steps(request, *matrices, *epilogue, plain_product_candidates));
+  append(steps, std::move(fast));
+  if (has_few_rows) append(steps, std::move(skinny));
+  return steps;
+}
+
+}  // namespace quench::cuda

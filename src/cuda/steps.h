@@ -1,0 +1,14 @@
+// The candidates for each kind of step, as step_candidates() describes them.
+#pragma once
+
+#include "cuda/step.h"
+
+namespace quench::cuda {
+
+std::vector<StepCandidate> product_steps(const StepRequest& request);
+std::vector<StepCandidate> attention_steps(const StepRequest& request);
+
+// Fails unless the operand's elements all lie within its input.
+BoundAccess bound_access(const Operand& operand, const Bindings& sizes);
+
+}  // namespace quench::cuda
