@@ -14,7 +14,8 @@
 #include "lower/lower.h"
 #include "lower/target.h"
 #include "plan/runner.h"
-#include "quant/int8.h"
+#include "quant/insert.h"
+#include "quant/policy.h"
 
 namespace quench {
 namespace {
@@ -113,9 +114,10 @@ Plan plan_of_products(const ProductShape& shape, bool is_int8) {
   }
   Graph graph = b.finish();
   if (is_int8) {
-    std::vector<Layer> layers = find_layers(graph, {});
-    for (Layer& layer : layers) layer.chain_bounded = target_named("cpu").chain_bounded;
-    graph = quantize_int8(graph, layers, {});
+    Recipe recipe = {find_layers(graph)};
+    apply_policy(graph, {kSchemes[0], target_named("cpu").chain_bounded}, recipe.layers);
+    round_layers(graph, nullptr, 0, recipe);
+    graph = insert_quantization(graph, recipe);
   }
   return lower(std::move(graph), *local_backend());
 }

@@ -30,20 +30,43 @@ void show_tuning(const std::vector<TuningTable>& tables, Console& console) {
   }
 }
 
-void print_float_layers(const std::vector<FloatLayer>& layers) {
-  // Those without weights are many and alike, so they share a line.
-  std::map<std::string, std::vector<std::string>> weightless;
-  for (const FloatLayer& layer : layers) {
-    if (layer.has_weights) {
-      fmt::print("left float  {}: {}\n", layer.name, layer.reason);
+// Layers that are spared for one reason share a line if they are many, or have no weights.
+void print_spared(std::string_view heading, const std::vector<SparedLayer>& layers) {
+  constexpr size_t kMostLines = 4;
+  std::map<std::string, std::vector<const SparedLayer*>> by_reason;
+  for (const SparedLayer& layer : layers) by_reason[layer.reason].push_back(&layer);
+  for (const auto& [reason, alike] : by_reason) {
+    if (alike.size() > 1 && !alike[0]->has_weights) {
+      fmt::print("{:<12}{} and {} like it: {}\n", heading, alike[0]->name, alike.size() - 1, reason);
+    } else if (alike.size() > kMostLines) {
+      std::string names;
+      for (const SparedLayer* layer : alike) names += (names.empty() ? "" : ", ") + layer->name;
+      fmt::print("{:<12}{}: {}\n", heading, names, reason);
     } else {
-      weightless[layer.reason].push_back(layer.name);
+      for (const SparedLayer* layer : alike)
+        fmt::print("{:<12}{}: {}\n", heading, layer->name, reason);
     }
   }
-  for (const auto& [reason, names] : weightless) {
-    fmt::print("left float  {}{}: {}\n", names[0],
-               names.size() > 1 ? fmt::format(" and {} like it", names.size() - 1) : "", reason);
+}
+
+// As "3 minmax, 1 clipped", without those that count zero.
+void print_counts(std::string_view heading, const std::vector<std::pair<std::string, int>>& counts) {
+  std::string text;
+  for (const auto& [name, count] : counts) {
+    if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, name);
   }
+  if (!text.empty()) fmt::print("{:<12}{}\n", heading, text);
+}
+
+void print_calibration(const CompileReport& report) {
+  if (!report.calibration_snr_db) return;
+  fmt::print("calibrated  on {}; the output's SNR on a few of them is {:.1f} dB\n",
+             counted(report.calibration_samples, "sample"), *report.calibration_snr_db);
+  print_counts("ranges", {report.ranges.begin(), report.ranges.end()});
+  print_counts("repairs", {{"smoothed", report.smoothed_products},
+                           {"equalized", report.equalized_products},
+                           {"bias-corrected", report.corrected_biases},
+                           {"rounded by GPTQ", report.compensated_products}});
 }
 
 void print_summary(const Arguments& arguments, const Compilation& compilation, size_t bytes,
@@ -51,20 +74,25 @@ void print_summary(const Arguments& arguments, const Compilation& compilation, s
   const CompileReport& report = compilation.report;
   const bool is_quantized = compilation.model.quant() != "none";
   fmt::print("wrote       {} in {:.1f} s: {} for {}\n", arguments.output.string(), seconds,
-             is_quantized ? compilation.model.quant() : "float", compilation.model.target());
+             is_quantized ? compilation.model.quant() : report.quantized_products > 0 ? "quantized as it came" : "float", compilation.model.target());
   fmt::print("size        {} -> {}\n", size_text(report.source_bytes), size_text(bytes));
-  if (!is_quantized)
+  if (!is_quantized && report.quantized_products == 0)
     return fmt::print("quantized   nothing; --quant int8 makes it smaller and faster\n");
   fmt::print(
-      "quantized   {} of {} with weights ({:.1f}% of all multiply-adds){}\n",
-      report.quantized_products, counted(report.products, "product"), 100 * report.quantized_share,
+      "quantized   {} of {} with weights ({:.1f}% of their multiply-adds, {:.1f}% of all){}\n",
+      report.quantized_products, counted(report.products, "product"), 100 * report.weighted_share, 100 * report.quantized_share,
       report.quantized_tables > 0 ? ", " + counted(report.quantized_tables, "embedding table")
                                   : "");
-  if (report.calibration_samples > 0) {
-    fmt::print("smoothed    {}, from {}\n", counted(report.smoothed_products, "product"),
-               counted(report.calibration_samples, "sample"));
-  }
-  print_float_layers(report.float_layers);
+  print_calibration(report);
+  print_spared("run-time", report.run_time_layers);
+  print_spared("left float", report.float_layers);
+}
+
+Json spared_json(const std::vector<SparedLayer>& layers) {
+  Json list = Json::array();
+  for (const SparedLayer& layer : layers)
+    list.push_back({{"name", layer.name}, {"reason", layer.reason}});
+  return list;
 }
 
 Json tuning_json(const std::vector<TuningTable>& tables) {
@@ -89,9 +117,6 @@ Json tuning_json(const std::vector<TuningTable>& tables) {
 Json summary_json(const Arguments& arguments, const Compilation& compilation, size_t bytes,
                   double seconds) {
   const CompileReport& report = compilation.report;
-  Json float_layers = Json::array();
-  for (const FloatLayer& layer : report.float_layers)
-    float_layers.push_back({{"name", layer.name}, {"reason", layer.reason}});
   return {{"output", arguments.output.string()},
           {"target", compilation.model.target()},
           {"quant", compilation.model.quant()},
@@ -102,9 +127,16 @@ Json summary_json(const Arguments& arguments, const Compilation& compilation, si
           {"quantized_products", report.quantized_products},
           {"quantized_tables", report.quantized_tables},
           {"quantized_share", report.quantized_share},
+          {"weighted_share", report.weighted_share},
           {"calibration_samples", report.calibration_samples},
+          {"calibration_snr_db", report.calibration_snr_db ? Json(*report.calibration_snr_db) : Json()},
+          {"ranges", report.ranges},
           {"smoothed_products", report.smoothed_products},
-          {"float_layers", float_layers},
+          {"equalized_products", report.equalized_products},
+          {"corrected_biases", report.corrected_biases},
+          {"compensated_products", report.compensated_products},
+          {"run_time_layers", spared_json(report.run_time_layers)},
+          {"float_layers", spared_json(report.float_layers)},
           {"warnings", report.warnings},
           {"tuning", tuning_json(report.tuning)}};
 }

@@ -49,7 +49,8 @@ struct CompileOptions {
   Progress progress;
 };
 
-struct FloatLayer {
+// A layer that is not quantized as the scheme would have it.
+struct SparedLayer {
   std::string name;
   std::string reason;
   bool has_weights = true;
@@ -74,16 +75,29 @@ struct TuningTable {
 struct CompileReport {
   // With its external data.
   size_t source_bytes = 0;
-  // Products with constant weights.
+  // Products and convolutions with constant weights. Those that came quantized count as quantized.
   int products = 0;
   int quantized_products = 0;
-  int smoothed_products = 0;
   int quantized_tables = 0;
   // Of all multiply-adds, attention's included, at the sizes of Model::sample_inputs().
   double quantized_share = 0;
+  // Of those with constant weights.
+  double weighted_share = 0;
+  // Empty for a float model.
+  std::vector<SparedLayer> float_layers;
+  // Those that have run-time scales in place of static ones.
+  std::vector<SparedLayer> run_time_layers;
+
   int64_t calibration_samples = 0;
-  // Empty without a scheme.
-  std::vector<FloatLayer> float_layers;
+  // Of the worst float output, on a few of those samples.
+  std::optional<double> calibration_snr_db;
+  // How many static scales each kind of range gave.
+  std::map<std::string, int> ranges;
+  int smoothed_products = 0;
+  int equalized_products = 0;
+  int corrected_biases = 0;
+  int compensated_products = 0;
+
   std::vector<TuningTable> tuning;
   std::vector<std::string> warnings;
 };

@@ -79,7 +79,7 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   begin_stage(options, "freezing");
   Pipeline pipeline(std::move(source.graph), observer);
   freeze(pipeline);
-  if (options.quant != "none") quantize(pipeline, target, *backend, options, report);
+  quantize(pipeline, target, *backend, options, report);
 
   begin_stage(options, "fusing");
   fold_affine(pipeline);

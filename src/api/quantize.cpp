@@ -3,9 +3,12 @@
 #include "api/report.h"
 #include "api/stage.h"
 #include "base/fail.h"
-#include "base/text.h"
 #include "ir/symbols.h"
-#include "quant/int8.h"
+#include "quant/compensate.h"
+#include "quant/insert.h"
+#include "quant/policy.h"
+#include "quant/rescue.h"
+#include "quant/statistics_file.h"
 #include "runtime/sample_inputs.h"
 
 namespace quench {
@@ -24,8 +27,8 @@ Bindings typical_sizes(const Graph& graph) {
 void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
   for (const Node& node : graph.nodes) {
     for (const Graph* body : bodies_of(node.op)) {
-      for (Layer& layer : find_layers(*body, {})) {
-        layer.float_reason = "it is inside a branch or a loop";
+      for (Layer& layer : find_layers(*body)) {
+        if (!layer.was_quantized) layer.float_reason = "it is inside a branch or a loop";
         layers.push_back(std::move(layer));
       }
       add_nested_layers(*body, layers);
@@ -33,44 +36,111 @@ void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
   }
 }
 
-}  // namespace
-
-void check_quant_options(const CompileOptions& options) {
-  if (options.quant != "none" && options.quant != "int8") {
-    fail(ErrorCode::kInvalidArgument, "there is no scheme {}; there are none and int8",
-         quote(options.quant));
+Calibration gather_statistics(const Graph& graph, const Recipe& recipe, const Backend& backend,
+                              const CompileOptions& options) {
+  const bool has_files = !options.stats.empty() || !options.save_stats.empty();
+  const uint64_t fingerprint = has_files ? fingerprint_of(graph, recipe.layers) : 0;
+  std::optional<Calibration> all;
+  const auto add = [&](Calibration more) {
+    if (all) return all->merge(more);
+    all = std::move(more);
+  };
+  for (const std::filesystem::path& path : options.stats)
+    add(load_calibration(path, fingerprint, graph, recipe.sites));
+  if (options.calib) {
+    const WatchOptions watch = {options.threads, options.mask, begin_stage(options, "calibrating")};
+    add(with_context([] { return "the calibration data"; },
+                     [&] { return calibrate(graph, recipe.sites, *options.calib, backend, watch); }));
   }
-  if (options.quant == "none" && (options.calib || !options.keep_float.empty())) {
-    fail(ErrorCode::kInvalidArgument, "{} has no effect on a float model; add --quant int8",
-         options.calib ? "--calib" : "--keep-float");
+  if (!options.save_stats.empty()) save_calibration(options.save_stats, fingerprint, *all);
+  return std::move(*all);
+}
+
+// GPTQ
+void compensate(const Graph& graph, const Calibration& calibration, const Backend& backend,
+                const CompileOptions& options, Recipe& recipe) {
+  std::vector<WeightsToRound> wanted;
+  for (size_t i = 0; i < recipe.layers.size(); ++i) {
+    const Layer& layer = recipe.layers[i];
+    if (!layer.is_product_to_quantize()) continue;
+    const LayerWeights weights(graph, layer);
+    if (weights.groups == 1)
+      wanted.push_back({layer.result, layer.format, row_gains(weights, recipe.rounded[i].factors)});
+  }
+  const WatchOptions watch = {options.threads, calibration.mask,
+                              begin_stage(options, "compensating")};
+  const auto better = round_with_compensation(graph, wanted, *options.calib, backend, watch);
+  for (size_t i = 0; i < recipe.layers.size(); ++i) {
+    const auto weights = better.find(recipe.layers[i].result);
+    if (weights == better.end()) continue;
+    recipe.rounded[i].weights = weights->second;
+    recipe.rounded[i].is_compensated = true;
+    set_bias(LayerWeights(graph, recipe.layers[i]), calibration.tensors[recipe.site_of(i)],
+             recipe.rounded[i]);
   }
 }
+
+void calibrate_recipe(const Graph& graph, const Bindings& sizes, const Backend& backend,
+                      const CompileOptions& options, Recipe& recipe, CompileReport& report) {
+  const Calibration calibration = gather_statistics(graph, recipe, backend, options);
+  report.calibration_samples = calibration.samples;
+  begin_stage(options, "choosing scales");
+  choose_encodings(graph, calibration, range_method_of(options), options.threads, recipe);
+  round_layers(graph, &calibration, options.threads, recipe);
+  if (options.effort == "max") compensate(graph, calibration, backend, options, recipe);
+  begin_stage(options, "checking layers");
+  const OutputProbe probe =
+      make_probe(graph, calibration, total_macs(recipe.layers, sizes), backend, options.threads);
+  report.calibration_snr_db = rescue_layers(graph, calibration, probe, sizes, recipe);
+  report_repairs(recipe, report);
+}
+
+void report_all_layers(const Graph& graph, std::vector<Layer> layers, const Bindings& sizes,
+                       CompileReport& report) {
+  add_nested_layers(graph, layers);
+  report_layers(layers, sizes, report);
+}
+
+void report_model_as_it_came(const Graph& graph, CompileReport& report) {
+  std::vector<Layer> layers = find_layers(graph);
+  if (std::ranges::none_of(layers, &Layer::was_quantized)) return;
+  std::erase_if(layers, [](const Layer& layer) { return layer.kind == Layer::Kind::kTable; });
+  for (Layer& layer : layers) {
+    if (layer.is_to_be_quantized()) layer.float_reason = "it is float in the source";
+  }
+  report_all_layers(graph, layers, typical_sizes(graph), report);
+}
+
+void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
+  if (scheme.dtype != DType::kE4M3 || !target.name.starts_with("cpu")) return;
+  report.warnings.push_back(fmt::format(
+      "{} has no fast instruction for {}: the file is smaller and shows the scheme's accuracy, but "
+      "runs no faster than float; int8 is the fast scheme here",
+      target.name, scheme.name));
+}
+
+}  // namespace
 
 void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
               const CompileOptions& options, CompileReport& report) {
   const Graph& graph = pipeline.graph();
-  std::vector<Layer> layers = find_layers(graph, options.keep_float);
+  const std::optional<Scheme> scheme = scheme_of(options);
+  if (!scheme) return report_model_as_it_came(graph, report);
+  warn_of_slow_scheme(*scheme, target, report);
+
   const Bindings sizes = typical_sizes(graph);
-  if (target.chain_bounded) bound_for_chains(graph, sizes, layers);
-  std::vector<Layer> all_layers = layers;
-  add_nested_layers(graph, all_layers);
-  report_layers(all_layers, sizes, report);
-  Smoothing smoothing;
-  if (options.calib) {
-    const Calibration calibration = with_context(
-        [] { return "the calibration data"; },
-        [&] {
-          return calibrate(graph, quantized_activations(graph, layers), *options.calib, backend,
-                           {options.threads, begin_stage(options, "calibrating")});
-        });
-    begin_stage(options, "smoothing");
-    smoothing = smooth_layers(graph, layers, calibration, options.threads);
-    report.calibration_samples = calibration.samples;
-    report.smoothed_products = static_cast<int>(smoothing.size());
-  }
+  Recipe recipe = {find_layers(graph)};
+  recipe.sites = find_sites(graph, recipe.layers);
+  keep_float(options.keep_float, recipe.layers);
+  apply_policy(graph, {*scheme, target.chain_bounded, has_statistics(options), sizes},
+               recipe.layers);
+  if (has_statistics(options)) calibrate_recipe(graph, sizes, backend, options, recipe, report);
+
   begin_stage(options, "quantizing");
+  if (!has_statistics(options)) round_layers(graph, nullptr, options.threads, recipe);
+  report_all_layers(graph, recipe.layers, sizes, report);
   pipeline.run("quantize", [&](const Graph& frozen) {
-    return &frozen == &graph ? quantize_int8(frozen, layers, smoothing) : frozen;
+    return &frozen == &graph ? insert_quantization(frozen, recipe) : frozen;
   });
 }
 

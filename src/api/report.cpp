@@ -10,21 +10,42 @@
 namespace quench {
 
 void report_layers(std::span<const Layer> layers, const Bindings& sizes, CompileReport& report) {
-  double macs = 0;
+  double weighted_macs = 0;
   double quantized_macs = 0;
   for (const Layer& layer : layers) {
-    const auto own_macs = static_cast<double>(layer.macs.evaluate(sizes));
-    macs += own_macs;
-    if (layer.kind == Layer::Kind::kProduct) ++report.products;
-    if (layer.float_reason.empty()) {
-      ++(layer.kind == Layer::Kind::kTable ? report.quantized_tables : report.quantized_products);
-      quantized_macs += own_macs;
-    } else {
+    if (layer.kind == Layer::Kind::kProduct) {
+      ++report.products;
+      weighted_macs += layer.macs_at(sizes);
+    }
+    if (!layer.float_reason.empty()) {
       report.float_layers.push_back(
           {label_of(layer.sources), layer.float_reason, layer.kind != Layer::Kind::kWeightless});
+      continue;
     }
+    ++(layer.kind == Layer::Kind::kTable ? report.quantized_tables : report.quantized_products);
+    quantized_macs += layer.macs_at(sizes);
+    if (!layer.run_time_reason.empty())
+      report.run_time_layers.push_back({label_of(layer.sources), layer.run_time_reason});
   }
-  report.quantized_share = macs > 0 ? quantized_macs / macs : 0;
+  report.quantized_share = quantized_macs > 0 ? quantized_macs / total_macs(layers, sizes) : 0;
+  report.weighted_share = quantized_macs > 0 ? quantized_macs / weighted_macs : 0;
+}
+
+void report_repairs(const Recipe& recipe, CompileReport& report) {
+  for (const auto& [site, chosen] : recipe.encodings) {
+    if (!recipe.static_layers(recipe.sites[site]).empty())
+      ++report.ranges[std::string(chosen.range)];
+  }
+  for (size_t i = 0; i < recipe.layers.size(); ++i) {
+    if (!recipe.layers[i].is_product_to_quantize()) continue;
+    const RoundedLayer& rounded = recipe.rounded[i];
+    const bool is_equalized = recipe.layers[i].scaling == Scaling::kStatic &&
+                              recipe.encodings.at(recipe.site_of(i)).is_equalized;
+    if (!rounded.factors.empty() || !rounded.shifts.empty())
+      ++(is_equalized ? report.equalized_products : report.smoothed_products);
+    report.corrected_biases += rounded.is_bias_corrected ? 1 : 0;
+    report.compensated_products += rounded.is_compensated ? 1 : 0;
+  }
 }
 
 void report_tuning(const TuningResult& tuning, CompileReport& report) {

@@ -1,13 +1,16 @@
 // Fills in a CompileReport.
 #pragma once
 
-#include "quant/layers.h"
+#include "quant/recipe.h"
 #include "quench/compile.h"
 #include "tune/tuner.h"
 
 namespace quench {
 
 void report_layers(std::span<const Layer> layers, const Bindings& sizes, CompileReport& report);
+
+// What calibration led to.
+void report_repairs(const Recipe& recipe, CompileReport& report);
 
 void report_tuning(const TuningResult& tuning, CompileReport& report);
 

@@ -108,7 +108,7 @@ std::optional<Batch> Batches::next() {
   int64_t elements = 1;
   for (const Tensor& array : record_) elements += array.size() / record_samples_;
   const int64_t wanted = size_.value_or(std::max<int64_t>(kElementsPerBatch / elements, 1));
-  Batch batch;
+  Batch batch = {.is_cut = is_cut_};
   batch.samples = std::min(std::max<int64_t>(std::clamp(wanted, allowed_.low, allowed_.high), 1),
                            record_samples_ - position_);
   batch.rows = std::max(batch.samples, allowed_.low);

@@ -18,6 +18,8 @@ struct Batch {
   int64_t rows = 1;
   // The share of the data that has been read, this batch included.
   double done = 1;
+  // For each input, whether it has the samples along axis 0.
+  std::vector<bool> is_cut = {};
 };
 
 // Cuts records along axis 0. Inputs that do not share the first input's first size are passed
@@ -26,6 +28,9 @@ class Batches {
  public:
   // Without a size, batches are small ones that fit the model.
   Batches(Dataset data, const Graph& graph, std::optional<int64_t> size = {});
+
+  // From now on, batches have as few samples as the model takes.
+  void make_smallest() { size_ = 1; }
 
   std::optional<Batch> next();
 

@@ -32,6 +32,7 @@ void freeze(Pipeline& pipeline) {
 
 void fold_affine(Pipeline& pipeline) {
   pipeline.run("fold_affine", {{"fold_scale_into_norm", fold_scale_into_norm},
+                               {"fold_shift_into_norm", fold_shift_into_norm},
                                {"fold_norm_gain_into_weights", fold_norm_gain_into_weights},
                                {"merge_biases", merge_biases}});
 }

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/arrays.h"
+#include "base/hash.h"
 #include "base/text.h"
-#include "data/batches.h"
-#include "lower/lower.h"
-#include "plan/runner.h"
+#include "quant/padding.h"
+#include "quant/parallel.h"
 
 namespace quench {
 namespace {
@@ -16,48 +16,93 @@ bool has_finite_value(const Tensor& input) {
          std::ranges::any_of(to_doubles(input), [](double value) { return std::isfinite(value); });
 }
 
-// A batch of several samples is divided between the halves; single samples take turns.
-void observe(const Tensor& tensor, const data::Batch& batch, int64_t samples_before,
-             SplitStatistics& halves) {
-  const std::span<const float> values = tensor.elements<float>();
-  const int64_t channels = tensor.shape().back();
-  const int64_t rows = tensor.size() / channels;
-  const int64_t first_rows = batch.samples > 1 ? rows * (batch.samples / 2) / batch.rows : rows;
-  halves[samples_before % 2].add(values.first(first_rows * channels), channels);
-  halves[1 - samples_before % 2].add(values.subspan(first_rows * channels), channels);
+// Keeps the batch's samples as probes if their hashes are low, and gives the half that each belongs
+// to. Those that only fill the batch belong to none.
+std::vector<RowUse> take_samples(const Graph& graph, const data::Batch& batch,
+                                 Calibration& calibration) {
+  const std::vector<const Node*> inputs = graph.inputs();
+  std::vector<RowUse> halves(batch.rows, RowUse::kSkip);
+  for (int64_t i = 0; i < batch.samples; ++i) {
+    Record sample;
+    uint64_t hash = 0;
+    for (size_t j = 0; j < inputs.size(); ++j) {
+      const Tensor part = batch.is_cut[j] ? batch.inputs[j].rows(i, 1) : batch.inputs[j];
+      hash = hash_bytes({part.data(), part.byte_size()}, hash);
+      sample.push_back({inputs[j]->as<Input>()->name, part});
+    }
+    halves[i] = hash % 2 == 0 ? RowUse::kFirstHalf : RowUse::kSecondHalf;
+    auto& probes = calibration.probes;
+    if (probes.size() == Calibration::kMostProbes && hash >= probes.rbegin()->first) continue;
+    for (NamedTensor& input : sample) input.tensor = input.tensor.clone();
+    probes.try_emplace(hash, std::move(sample));
+    keep_lowest(probes, Calibration::kMostProbes);
+  }
+  calibration.samples += batch.samples;
+  return halves;
+}
+
+std::vector<RowUse> uses_of_rows(const Tensor& tensor, std::span<const RowUse> halves) {
+  const int64_t rows = tensor.size() / tensor.shape().back();
+  std::vector<RowUse> uses(rows);
+  for (int64_t row = 0; row < rows; ++row)
+    uses[row] = halves[sample_of_row(tensor.shape(), rows, std::ssize(halves), row)];
+  return uses;
+}
+
+void check_data(const Graph& graph, int64_t samples, const std::vector<bool>& was_finite) {
+  if (samples == 0) fail(ErrorCode::kInvalidInput, "it has no samples");
+  for (size_t i = 0; i < was_finite.size(); ++i) {
+    if (was_finite[i]) continue;
+    fail(ErrorCode::kInvalidInput, "input {} has no finite value",
+         quote(graph.inputs()[i]->as<Input>()->name));
+  }
 }
 
 }  // namespace
 
-Calibration calibrate(const Graph& graph, std::span<const ValueId> values, const Dataset& data,
-                      const Backend& backend, const CalibrationOptions& options) {
-  Graph watched = graph;
-  watched.outputs.clear();
-  for (const ValueId value : values) watched.outputs.push_back({std::to_string(value), value});
-  const Plan plan = lower(std::move(watched), backend);
-  const Choices untuned;
-  Runner runner(plan, untuned, options.threads);
+Calibration::Calibration(const Graph& graph, std::span<const Site> sites) {
+  for (const Site& site : sites)
+    tensors.emplace_back(graph.type(site.value).shape.back().constant());
+}
 
-  Calibration calibration;
-  const std::vector<const Node*> inputs = graph.inputs();
-  std::vector<bool> was_finite(inputs.size());
+void Calibration::merge(const Calibration& other) {
+  samples += other.samples;
+  for (size_t i = 0; i < tensors.size(); ++i) tensors[i].merge(other.tensors[i]);
+  probes.insert(other.probes.begin(), other.probes.end());
+  keep_lowest(probes, kMostProbes);
+  mask = std::max(mask, other.mask);
+}
+
+Calibration calibrate(const Graph& graph, std::span<const Site> sites, const Dataset& data,
+                      const Backend& backend, const WatchOptions& options) {
+  std::vector<ValueId> tensors;
+  for (const Site& site : sites) tensors.push_back(site.value);
+  Padding padding(graph, options.mask, tensors);
+  std::vector<ValueId> watched = tensors;
+  watched.insert(watched.end(), padding.masks().begin(), padding.masks().end());
+  Watcher watcher(graph, watched, backend, options.threads);
+  ThreadPool pool(options.threads);
+
+  Calibration calibration(graph, sites);
+  std::vector<bool> was_finite(graph.inputs().size());
   data::Batches batches(data, graph);
+  // However a model rearranges the positions of one sample, they keep their order.
+  if (padding.has_position_masks()) batches.make_smallest();
   while (const std::optional<data::Batch> batch = batches.next()) {
-    const std::span<const Tensor> results = runner.run(batch->inputs);
-    for (size_t i = 0; i < values.size(); ++i) {
-      observe(results[i], *batch, calibration.samples, calibration.statistics[values[i]]);
-    }
-    for (size_t i = 0; i < inputs.size(); ++i)
+    const std::span<const Tensor> results = watcher.run(batch->inputs);
+    padding.read(batch->inputs, results.subspan(tensors.size()));
+    const std::vector<RowUse> halves = take_samples(graph, *batch, calibration);
+    for_each_index(pool, tensors.size(), [&](size_t i) {
+      std::vector<RowUse> uses = uses_of_rows(results[i], halves);
+      padding.skip_rows(tensors[i], results[i].shape(), uses);
+      calibration.tensors[i].add(results[i].elements<float>(), uses);
+    });
+    for (size_t i = 0; i < was_finite.size(); ++i)
       was_finite[i] = was_finite[i] || has_finite_value(batch->inputs[i]);
-    calibration.samples += batch->samples;
     if (options.progress) options.progress(batch->done);
   }
-  if (calibration.samples == 0) fail(ErrorCode::kInvalidInput, "it has no samples");
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!was_finite[i])
-      fail(ErrorCode::kInvalidInput, "input {} has no finite value",
-           quote(inputs[i]->as<Input>()->name));
-  }
+  check_data(graph, calibration.samples, was_finite);
+  calibration.mask = padding.input_name();
   return calibration;
 }
 

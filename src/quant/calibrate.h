@@ -1,27 +1,34 @@
+// One pass of the float model over the data.
 #pragma once
 
-#include <functional>
-
-#include "ir/graph.h"
-#include "plan/backend.h"
+#include "quant/sites.h"
 #include "quant/statistics.h"
-#include "quench/data.h"
+#include "quant/watch.h"
 
 namespace quench {
 
 struct Calibration {
+  static constexpr size_t kMostProbes = 16;
+
   int64_t samples = 0;
-  std::map<ValueId, SplitStatistics> statistics;
+  // For each site.
+  std::vector<TensorStatistics> tensors;
+  // A few whole samples by their hash, on which the quantized model can be tried.
+  std::map<uint64_t, Record> probes;
+  // The input that is 0 at padded positions, if one is known.
+  std::string mask;
+
+  // Of no samples.
+  Calibration(const Graph& graph, std::span<const Site> sites);
+
+  // Of the same sites.
+  void merge(const Calibration& other);
+
+  void fields(auto& f) { f(samples)(tensors)(probes)(mask); }
 };
 
-struct CalibrationOptions {
-  int threads = 0;
-  // Told the share that is done.
-  std::function<void(double done)> progress = {};
-};
-
-// Runs the float graph once over the data, and watches these f32 values.
-Calibration calibrate(const Graph& graph, std::span<const ValueId> values, const Dataset& data,
-                      const Backend& backend, const CalibrationOptions& options);
+// Without a mask among the options, padding is found from the graph.
+Calibration calibrate(const Graph& graph, std::span<const Site> sites, const Dataset& data,
+                      const Backend& backend, const WatchOptions& options);
 
 }  // namespace quench

@@ -14,7 +14,6 @@ struct ColumnFormat {
   // Blocks and pairs start anew after this many rows; 0 means that they never do.
   int64_t run = 0;
 };
-using ColumnBounds = ColumnFormat;
 
 struct QuantizedColumns {
   // [K, N]

@@ -7,17 +7,14 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "quant/columns.h"
 
 namespace quench {
 namespace {
 
 // Beyond this depth, a sum of bytes could leave 32 bits.
-constexpr int64_t kDeepest = INT32_MAX / (127 * 127);
+constexpr int64_t kDeepest = INT32_MAX / (255 * 127);
 // A smaller table is not an embedding, or not worth its scales.
 constexpr int64_t kSmallestTableSide = 16;
-// The largest share of all multiply-adds that one product may run at the unbounded kernel's speed.
-constexpr double kLargestUnboundedShare = 0.03;
 
 std::string why_weights_stay(const Const& weights) {
   if (weights.stored.dtype() != DType::kF32)
@@ -26,23 +23,39 @@ std::string why_weights_stay(const Const& weights) {
   return all_finite(weights.stored.elements<float>()) ? "" : "some weights are infinite or NaN";
 }
 
+// Whether `value` is computed from constants alone. The builder has folded all that is not
+// quantized or viewed.
+bool is_constant(const Graph& graph, ValueId value) {
+  const Node& node = graph.producer(graph.beneath_views(value));
+  return node.as<Const>() != nullptr ||
+         (is_any<Dequantize, Cast>(node.op) && is_constant(graph, node.inputs[0]));
+}
+
+bool is_8_bit(const Graph& graph, ValueId value) {
+  const Node& node = graph.producer(graph.beneath_views(value));
+  return size_of(graph.type(value).dtype) == 1 ||
+         (is_any<Dequantize, Cast>(node.op) && is_8_bit(graph, node.inputs[0]));
+}
+
 Layer product_layer(const Graph& graph, const Node& node) {
   Layer layer = {Layer::Kind::kProduct, node.output, node.sources};
-  const Shape& a = graph.type(node.inputs[0]).shape;
-  layer.macs = product(a) * graph.type(node.output).shape.back();
-  const auto is_constant = [&](ValueId value) {
-    return graph.producer(graph.beneath_views(value)).as<Const>() != nullptr;
-  };
+  const Dim& depth = graph.type(node.inputs[1]).shape.rbegin()[1];
+  layer.macs = product(graph.type(node.output).shape) * depth;
+  const auto constant =
+      std::ranges::find_if(node.inputs, [&](ValueId value) { return is_constant(graph, value); });
   const auto* weights = graph.producer(node.inputs[1]).as<Const>();
-  if (!std::ranges::any_of(node.inputs, is_constant)) {
+  if (constant == node.inputs.end()) {
     layer.kind = Layer::Kind::kWeightless;
     layer.float_reason = "both operands are computed at run time";
+  } else if (is_8_bit(graph, *constant)) {
+    layer.was_quantized = true;
   } else if (weights == nullptr || weights->stored.rank() != 2) {
-    layer.float_reason = "the weights are several matrices";
+    layer.float_reason = "the weights are not one plain matrix";
   } else if (weights->stored.shape()[0] > kDeepest) {
     layer.float_reason = "the sums are too long for 32 bits";
   } else {
     layer.float_reason = why_weights_stay(*weights);
+    layer.is_eligible = layer.float_reason.empty();
   }
   return layer;
 }
@@ -55,16 +68,14 @@ Layer attention_layer(const Graph& graph, const Node& node) {
           "attention multiplies activations by activations"};
 }
 
-Layer convolution_layer(const Graph& graph, const Node& node) {
-  return {Layer::Kind::kProduct, node.output, node.sources,
-          product(graph.type(node.output).shape) * graph.type(node.inputs[1]).shape[0],
-          "the convolution is grouped or padded, or its windows overlap"};
-}
-
 std::optional<Layer> layer_at(const Graph& graph, const Node& node) {
-  if (!is_float(graph.type(node.output).dtype)) return std::nullopt;
-  if (node.as<MatMul>() != nullptr) return product_layer(graph, node);
-  if (node.as<Conv>() != nullptr) return convolution_layer(graph, node);
+  if (node.output_count != 1) return std::nullopt;
+  const bool gives_floats = is_float(graph.type(node.output).dtype);
+  if (is_any<MatMul, Conv>(node.op)) {
+    const Layer layer = product_layer(graph, node);
+    return gives_floats || layer.was_quantized ? std::optional(layer) : std::nullopt;
+  }
+  if (!gives_floats) return std::nullopt;
   if (node.as<Attention>() != nullptr) return attention_layer(graph, node);
   if (node.as<Gather>() == nullptr || node.as<Gather>()->axis != 0) return std::nullopt;
   const auto* table = graph.producer(node.inputs[0]).as<Const>();
@@ -72,7 +83,34 @@ std::optional<Layer> layer_at(const Graph& graph, const Node& node) {
       std::ranges::min(table->stored.shape()) < kSmallestTableSide) {
     return std::nullopt;
   }
-  return Layer{Layer::Kind::kTable, node.output, node.sources, 0, why_weights_stay(*table)};
+  Layer layer = {Layer::Kind::kTable, node.output, node.sources, 0, why_weights_stay(*table)};
+  layer.is_eligible = layer.float_reason.empty();
+  return layer;
+}
+
+// The values that a convolution reaches, or that reach one, with no norm or attention between.
+std::vector<bool> near_convolutions(const Graph& graph) {
+  const auto passes = [](const Node& node) {
+    return !is_any<LayerNorm, Softmax, Attention>(node.op) && !is_barrier(node.op);
+  };
+  std::vector<bool> after(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (!passes(node)) continue;
+    after[node.output] = node.as<Conv>() != nullptr ||
+                         std::ranges::any_of(node.inputs, [&](ValueId x) { return after[x]; });
+  }
+  std::vector<bool> near(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!passes(*node)) continue;
+    for (const ValueId input : node->inputs)
+      near[input] = near[input] || near[node->output] || node->as<Conv>() != nullptr;
+  }
+  for (size_t i = 0; i < near.size(); ++i) near[i] = near[i] || after[i];
+  return near;
+}
+
+bool has_positions(const Shape& shape) {
+  return shape.size() > 2 && product(std::span(shape).subspan(1, shape.size() - 2)) != 1;
 }
 
 bool matches(const std::string& pattern, const Source& source) {
@@ -82,19 +120,34 @@ bool matches(const std::string& pattern, const Source& source) {
 
 }  // namespace
 
-std::vector<Layer> find_layers(const Graph& graph, std::span<const std::string> keep_float) {
+std::vector<Layer> find_layers(const Graph& graph) {
+  const std::vector<bool> near = near_convolutions(graph);
   std::vector<Layer> layers;
   for (const Node& node : graph.nodes) {
-    if (std::optional<Layer> layer = layer_at(graph, node)) layers.push_back(std::move(*layer));
+    std::optional<Layer> layer = layer_at(graph, node);
+    if (!layer) continue;
+    layer->is_convolutional = node.as<Conv>() != nullptr ||
+                              (near[node.output] && has_positions(graph.type(node.output).shape));
+    layers.push_back(std::move(*layer));
   }
-  for (const std::string& pattern : keep_float) {
+  return layers;
+}
+
+double total_macs(std::span<const Layer> layers, const Bindings& sizes) {
+  double macs = 0;
+  for (const Layer& layer : layers) macs += layer.macs_at(sizes);
+  return macs;
+}
+
+void keep_float(std::span<const std::string> patterns, std::span<Layer> layers) {
+  for (const std::string& pattern : patterns) {
     bool matched = false;
     for (Layer& layer : layers) {
       if (std::ranges::none_of(layer.sources,
                                [&](const Source& source) { return matches(pattern, source); }))
         continue;
       matched = true;
-      if (layer.float_reason.empty()) layer.float_reason = "--keep-float " + quote(pattern);
+      if (layer.is_to_be_quantized()) layer.float_reason = "--keep-float " + quote(pattern);
     }
     if (!matched) {
       fail(ErrorCode::kInvalidArgument,
@@ -102,25 +155,15 @@ std::vector<Layer> find_layers(const Graph& graph, std::span<const std::string> 
            quote(pattern));
     }
   }
-  return layers;
 }
 
-void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers) {
-  std::vector<bool> is_past_a_layer(graph.values.size());
-  double macs = 0;
-  for (const Layer& layer : layers) {
-    is_past_a_layer[layer.result] = true;
-    macs += static_cast<double>(layer.macs.evaluate(sizes));
-  }
-  for (const Node& node : graph.nodes) {
-    for (const ValueId input : node.inputs) {
-      if (is_past_a_layer[input]) is_past_a_layer[node.output] = true;
-    }
-  }
-  for (Layer& layer : layers) {
-    layer.chain_bounded =
-        is_past_a_layer[graph.producer(layer.result).inputs[0]] ||
-        static_cast<double>(layer.macs.evaluate(sizes)) > macs * kLargestUnboundedShare;
+LayerWeights::LayerWeights(const Graph& graph, const Layer& layer) {
+  const Node& node = graph.producer(layer.result);
+  matrix = graph.producer(node.inputs[1]).as<Const>()->stored;
+  group_channels = depth();
+  if (const auto* conv = node.as<Conv>()) {
+    groups = conv->groups;
+    group_channels /= product(conv->sliding.kernel).constant();
   }
 }
 

@@ -1,12 +1,15 @@
-// Which of a frozen graph's products and tables can be quantized.
+// Which of a frozen graph's products, convolutions and tables can be quantized, and how each is.
 #pragma once
 
 #include "ir/graph.h"
+#include "quant/columns.h"
+#include "quant/scheme.h"
 
 namespace quench {
 
 struct Layer {
   enum class Kind {
+    // A MatMul or a Conv with constant weights.
     kProduct,
     // A product of two activations, attention among them.
     kWeightless,
@@ -18,17 +21,48 @@ struct Layer {
   ValueId result = 0;
   std::vector<Source> sources;
   Dim macs = 0;
-  // Empty for one that is to be quantized.
+  // Empty unless it stays float.
   std::string float_reason;
-  // Whether both operands keep the bounds of chain_bounds.h.
-  bool chain_bounded = false;
+  // The model came with it quantized.
+  bool was_quantized = false;
+  // Its weights have an 8-bit form, whatever the options say.
+  bool is_eligible = false;
+  // A convolution, or a product over the positions of a convolutional network.
+  bool is_convolutional = false;
+
+  Scaling scaling = Scaling::kNone;
+  // Why it has run-time scales in a static scheme.
+  std::string run_time_reason;
+  // With `norms`, the activations keep that bound too.
+  ColumnFormat format;
+
+  bool is_to_be_quantized() const { return is_eligible && float_reason.empty(); }
+  bool is_product_to_quantize() const { return kind == Kind::kProduct && is_to_be_quantized(); }
+  double macs_at(const Bindings& sizes) const { return static_cast<double>(macs.evaluate(sizes)); }
 };
 
-// `keep_float` has shell patterns for names of nodes and modules. Each must match a layer.
-std::vector<Layer> find_layers(const Graph& graph, std::span<const std::string> keep_float);
+double total_macs(std::span<const Layer> layers, const Bindings& sizes);
 
-// Bounds every product but small ones that read the model's input. Pixels and other raw signals are
-// smooth, so the norm bound would leave them six bits: that alone costs ViT 6 dB.
-void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers);
+std::vector<Layer> find_layers(const Graph& graph);
+
+// Leaves float what matches one of these shell patterns for names of nodes and modules. Each must
+// match a layer.
+void keep_float(std::span<const std::string> patterns, std::span<Layer> layers);
+
+// The weights [K, N] of an eligible product, and which input channel each of them meets.
+struct LayerWeights {
+  LayerWeights(const Graph& graph, const Layer& layer);
+
+  int64_t depth() const { return matrix.shape()[0]; }
+  int64_t columns() const { return matrix.shape()[1]; }
+  int64_t group_columns() const { return columns() / groups; }
+  int64_t channel(int64_t row, int64_t group) const {
+    return group * group_channels + row % group_channels;
+  }
+
+  Tensor matrix;
+  int64_t groups = 1;
+  int64_t group_channels = 0;
+};
 
 }  // namespace quench

@@ -25,19 +25,19 @@ struct ChannelEnergies {
 
 // For each row of `matrix` [K, N] times its gain: the sums of its squares and of its rounding
 // errors'.
-ChannelEnergies rounding_energies(const Tensor& matrix, const ColumnBounds& bounds,
+ChannelEnergies rounding_energies(const Tensor& matrix, const ColumnFormat& format,
                                   std::span<const float> gains) {
-  const QuantizedColumns rounded = quantize_columns(matrix, bounds, gains);
-  const std::span<const float> scales = rounded.scales.elements<float>();
+  const Tensor rounded = dequantized(quantize_columns(matrix, format, gains));
+  const auto columns = static_cast<size_t>(matrix.shape()[1]);
   ChannelEnergies energies;
   for (size_t k = 0; k < gains.size(); ++k) {
-    const float* values = matrix.elements<float>().data() + k * scales.size();
-    const int8_t* bytes = rounded.values.elements<int8_t>().data() + k * scales.size();
+    const float* values = matrix.elements<float>().data() + k * columns;
+    const float* nearest = rounded.elements<float>().data() + k * columns;
     double signal = 0;
     double error = 0;
-    for (size_t j = 0; j < scales.size(); ++j) {
+    for (size_t j = 0; j < columns; ++j) {
       const double value = values[j] * gains[k];
-      const double difference = value - static_cast<float>(bytes[j]) * scales[j];
+      const double difference = value - nearest[j];
       signal += value * value;
       error += difference * difference;
     }
@@ -49,14 +49,15 @@ ChannelEnergies rounding_energies(const Tensor& matrix, const ColumnBounds& boun
 
 // The energy of the product's error. Channels round independently, so their shares add up.
 double product_error(const Tensor& x_by_channel, const Tensor& weights,
-                     std::span<const float> factors, bool chain_bounded) {
+                     std::span<const float> factors, const Layer& layer) {
   std::vector<float> inverses;
   for (const float factor : factors) inverses.push_back(1 / factor);
-  const ChannelEnergies x = rounding_energies(x_by_channel, {.norms = chain_bounded}, inverses);
-  const ChannelEnergies w = rounding_energies(weights, {chain_bounded, chain_bounded}, factors);
+  const ChannelEnergies x = rounding_energies(x_by_channel, {.norms = layer.format.norms, .dtype = layer.format.dtype}, inverses);
+  const ChannelEnergies w = rounding_energies(weights, layer.format, factors);
+  const double x_share = layer.scaling == Scaling::kNone ? 0 : 1;
   double total = 0;
   for (size_t k = 0; k < factors.size(); ++k)
-    total += x.error[k] * w.signal[k] + x.signal[k] * w.error[k];
+    total += x_share * x.error[k] * w.signal[k] + x.signal[k] * w.error[k];
   return total;
 }
 
@@ -74,43 +75,34 @@ float median_of(std::vector<float> sizes) {
   return sizes.empty() ? 1 : sizes[sizes.size() / 2];
 }
 
-// Each over the median, within bounds that keep the factors far from overflow.
-std::vector<float> relative(std::vector<float> sizes) {
-  const float median = median_of(sizes);
-  for (float& size : sizes) size = std::clamp(size / median, kSmallestChannel, 1e6f);
-  return sizes;
+std::vector<float> row_norms(const Tensor& matrix) {
+  const int64_t columns = matrix.shape()[1];
+  std::vector<float> norms;
+  for (int64_t first = 0; first < matrix.size(); first += columns) {
+    norms.push_back(norm_of(matrix.elements<float>().subspan(first, columns)));
+  }
+  return norms;
 }
 
 // [channels, rows]. Rows above the median norm are scaled down to it, or a few would decide alone.
 Tensor sample_by_channel(const ChannelStatistics& statistics) {
-  std::vector<float> norms;
-  for (const auto& [hash, row] : statistics.sample()) {
-    norms.push_back(norm_of(row));
-  }
-  const float median = median_of(norms);
-  Tensor rows(DType::kF32, {std::ssize(norms), std::ssize(statistics.largest())});
+  const int64_t channels = std::ssize(statistics.low);
+  Tensor rows(DType::kF32, {std::ssize(statistics.sample), channels});
   float* out = rows.mutable_elements<float>().data();
-  auto norm = norms.begin();
-  for (const auto& [hash, row] : statistics.sample()) {
-    const float divisor = std::max(*norm++, median);
-    for (const float value : row) *out++ = value / divisor;
+  for (const auto& [hash, row] : statistics.sample) {
+    for (const BFloat16 value : row) *out++ = static_cast<float>(value);
   }
+  const std::vector<float> norms = row_norms(rows);
+  const float median = median_of(norms);
+  const std::span<float> values = rows.mutable_elements<float>();
+  for (int64_t i = 0; i < rows.size(); ++i) values[i] /= std::max(norms[i / channels], median);
   return transposed(rows, {{1, 0}});
-}
-
-std::vector<float> row_norms(const Tensor& weights) {
-  const int64_t columns = weights.shape()[1];
-  std::vector<float> norms;
-  for (int64_t first = 0; first < weights.size(); first += columns) {
-    norms.push_back(norm_of(weights.elements<float>().subspan(first, columns)));
-  }
-  return norms;
 }
 
 // (x / w) ^ strength, which at 0.5 makes the two sides alike and towards 0 leaves them as they are.
 std::vector<float> factors_for(const std::vector<float>& x_sizes,
                                std::span<const float> weight_sizes, float strength) {
-  std::vector<float> factors = relative(x_sizes);
+  std::vector<float> factors = relative_sizes(x_sizes, kSmallestChannel);
   for (size_t k = 0; k < factors.size(); ++k) {
     factors[k] = std::pow(factors[k] / weight_sizes[k], strength);
   }
@@ -119,40 +111,45 @@ std::vector<float> factors_for(const std::vector<float>& x_sizes,
 
 }  // namespace
 
-std::vector<float> choose_smoothing(const SplitStatistics& activations, const Tensor& weights,
-                                    bool chain_bounded) {
+std::vector<float> relative_sizes(std::vector<float> sizes, float smallest) {
+  const float median = median_of(sizes);
+  for (float& size : sizes) size = std::clamp(size / median, smallest, 1e6f);
+  return sizes;
+}
+
+std::vector<float> choose_smoothing(const TensorStatistics& activations, const Tensor& weights,
+                                    const Layer& layer) {
   // A single sample has to be measured on itself.
-  const ChannelStatistics& first = activations[activations[0].empty() ? 1 : 0];
-  const ChannelStatistics& second = activations[activations[1].empty() ? 0 : 1];
-  if (first.empty()) return {};
+  const auto& halves = activations.halves;
+  const ChannelStatistics& first = halves[halves[0].rows == 0 ? 1 : 0];
+  const ChannelStatistics& second = halves[halves[1].rows == 0 ? 0 : 1];
+  if (first.rows == 0) return {};
   const int64_t depth = weights.shape()[0];
   const int64_t columns = weights.shape()[1];
   const int64_t step = ceil_div(columns, kSampleColumns);
   const Tensor some_weights =
       strided_copy(weights, {depth, ceil_div(columns, step)}, {{columns, step}});
-  const std::vector<float> weight_sizes = relative(row_norms(weights));
+  const std::vector<float> weight_sizes = relative_sizes(row_norms(weights), kSmallestChannel);
   const Tensor first_rows = sample_by_channel(first);
   const Tensor second_rows = sample_by_channel(second);
   const auto error_with = [&](std::span<const float> from_first,
                               std::span<const float> from_second) {
-    return product_error(second_rows, some_weights, from_first, chain_bounded) +
-           product_error(first_rows, some_weights, from_second, chain_bounded);
+    return product_error(second_rows, some_weights, from_first, layer) +
+           product_error(first_rows, some_weights, from_second, layer);
   };
 
   const std::vector<float> ones(depth, 1);
   double least_error = kLeastGain * error_with(ones, ones);
   std::optional<float> best;
   for (const float strength : {0.2f, 0.35f, 0.5f, 0.65f, 0.8f}) {
-    const double error = error_with(factors_for(first.largest(), weight_sizes, strength),
-                                    factors_for(second.largest(), weight_sizes, strength));
+    const double error = error_with(factors_for(first.largest_magnitudes(), weight_sizes, strength),
+                                    factors_for(second.largest_magnitudes(), weight_sizes, strength));
     if (!(error < least_error)) continue;
     least_error = error;
     best = strength;
   }
   if (!best) return {};
-  std::vector<float> largest(depth);
-  std::ranges::transform(first.largest(), second.largest(), largest.begin(), std::ranges::max);
-  return factors_for(largest, weight_sizes, *best);
+  return factors_for(activations.whole().largest_magnitudes(), weight_sizes, *best);
 }
 
 }  // namespace quench

@@ -8,7 +8,7 @@ import pytest
 from conftest import CHECKOUT, Arrays, Quench, RefusedError, assert_close, read_npz
 
 CASES = CHECKOUT.parent / "shared" / "cases"
-SCHEMES = ("none", "int8")
+SCHEMES = ("none", "int8", "int8-static", "fp8")
 
 pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason=f"there is no folder {CASES}")
 

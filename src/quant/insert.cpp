@@ -1,0 +1,145 @@
+#include "quant/insert.h"
+
+#include <numeric>
+
+#include "base/arrays.h"
+#include "ir/compose.h"
+#include "ir/match.h"
+#include "ir/rebuild.h"
+#include "quant/knob.h"
+#include "quant/pairs.h"
+
+namespace quench {
+namespace {
+
+class Inserter {
+ public:
+  Inserter(const Graph& graph, const Recipe& recipe, std::span<const size_t> layers)
+      : graph_(graph), recipe_(recipe), translated_(graph.values.size()) {
+    for (const size_t index : layers) {
+      if (recipe.layers[index].is_to_be_quantized()) layers_[recipe.layers[index].result] = index;
+    }
+    const auto is_chosen = [&](size_t index) {
+      return layers_.contains(recipe.layers[index].result);
+    };
+    for (const auto& [index, chosen] : recipe.encodings) {
+      const Site& site = recipe.sites[index];
+      if (std::ranges::any_of(recipe.static_layers(site), is_chosen))
+        sites_[site.value] = {&site, &chosen.encoding};
+    }
+  }
+
+  Value translate(Builder& b, const Node& node, std::span<const Value> operands) {
+    for (size_t i = 0; i < operands.size(); ++i) translated_[node.inputs[i]] = operands[i];
+    if (const auto layer = layers_.find(node.output); layer != layers_.end()) {
+      return node.as<Gather>() != nullptr ? lookup(operands[0], operands[1])
+                                          : product(node, layer->second, operands[0]);
+    }
+    if (const auto own = sites_.find(node.output);
+        own != sites_.end() && own->second.site->is_rounded_before_pool) {
+      const Encoding& encoding = *own->second.encoding;
+      const Value pooled = b.add(node.op, {dequantized(encoded(node.inputs[0], encoding), encoding)});
+      own->second.bytes = quantized(pooled, encoding);
+    }
+    std::vector<Value> carried;
+    for (const ValueId input : node.inputs) carried.push_back(as_read_by(node, input));
+    return b.add(node.op, carried);
+  }
+
+ private:
+  struct StaticSite {
+    const Site* site = nullptr;
+    const Encoding* encoding = nullptr;
+    Value bytes = {};
+  };
+
+  Value product(const Node& node, size_t index, Value x) {
+    Builder& b = x.builder();
+    const Layer& layer = recipe_.layers[index];
+    const RoundedLayer& rounded = recipe_.rounded[index];
+    const DType dtype = activation_type(layer.format.dtype);
+    if (layer.scaling == Scaling::kStatic) {
+      StaticSite& site = sites_.at(recipe_.sites[recipe_.site_of(index)].value);
+      x = dequantized(viewed_bytes(site, node.inputs[0]), *site.encoding);
+    } else {
+      x = smoothed(x, {}, rounded.factors);
+    }
+    if (layer.scaling == Scaling::kRunTime) {
+      x = node.as<Conv>() != nullptr ? rounded_by_samples(x, dtype)
+                                     : rounded_by_rows(x, dtype, layer.format.norms);
+    }
+    const Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
+    return rounded.bias.empty() ? result : result + row_constant(b, rounded.bias);
+  }
+
+  Value lookup(Value table, Value indices) {
+    Builder& b = table.builder();
+    auto& [bytes, scales] = tables_[table.id()];
+    if (!bytes) {
+      const QuantizedColumns rounded =
+          quantize_columns(transposed(*plain_constant(table), {{1, 0}}), {});
+      bytes = b.constant(transposed(rounded.values, {{1, 0}}));
+      scales = b.constant(rounded.scales.reshaped({rounded.scales.size(), 1}));
+    }
+    return dequantized_lookup(bytes, scales, indices);
+  }
+
+  // It becomes part of the step that computes the value, and is named after that.
+  Value encoded(ValueId value, const Encoding& encoding) {
+    Builder& b = translated_[value].builder();
+    const std::vector<Source> reader = b.sources();
+    const Node& producer = graph_.producer(value);
+    if (is_elementwise(producer.op) || is_anchor(producer.op)) b.set_sources(producer.sources);
+    const Value bytes =
+        quantized(smoothed(translated_[value], encoding.shifts, encoding.factors), encoding);
+    b.set_sources(reader);
+    return bytes;
+  }
+
+  // `value` is the site, or a view of it.
+  Value viewed_bytes(StaticSite& site, ValueId value) {
+    if (value != site.site->value) {
+      const Node& view = graph_.producer(value);
+      const Value bytes = viewed_bytes(site, view.inputs[0]);
+      return bytes.builder().add(view.op, {bytes});
+    }
+    if (!site.bytes) site.bytes = encoded(value, *site.encoding);
+    return site.bytes;
+  }
+
+  Value as_read_by(const Node& reader, ValueId value) {
+    const auto site = sites_.find(value);
+    if (site == sites_.end() || !site->second.site->carriers.contains(reader.output) || knob("Q_CARRY", 1) == 0)
+      return translated_[value];
+    const Encoding& encoding = *site->second.encoding;
+    const Value x = dequantized(viewed_bytes(site->second, value), encoding);
+    return x * row_constant(x.builder(), encoding.factors);
+  }
+
+  const Graph& graph_;
+  const Recipe& recipe_;
+  // Of the values that have been read so far.
+  std::vector<Value> translated_;
+  // Their indices, by result.
+  std::map<ValueId, size_t> layers_;
+  std::map<ValueId, StaticSite> sites_;
+  std::map<ValueId, std::pair<Value, Value>> tables_;
+};
+
+}  // namespace
+
+Graph insert_quantization(const Graph& graph, const Recipe& recipe) {
+  std::vector<size_t> all(recipe.layers.size());
+  std::iota(all.begin(), all.end(), 0);
+  return insert_quantization(graph, recipe, all);
+}
+
+Graph insert_quantization(const Graph& graph, const Recipe& recipe,
+                          std::span<const size_t> layers) {
+  Inserter inserter(graph, recipe, layers);
+  return rebuild(graph, [&](Builder& b, const Node& node, std::span<const Value> operands) {
+    return inserter.translate(b, node, operands);
+  });
+}
+
+}  // namespace quench

@@ -1,0 +1,14 @@
+// Writes a Recipe into the graph.
+#pragma once
+
+#include "quant/recipe.h"
+
+namespace quench {
+
+// Inserts Quantize and Dequantize around each layer that is to be quantized.
+Graph insert_quantization(const Graph& graph, const Recipe& recipe);
+
+// Around only these of them, to see what they do to the outputs.
+Graph insert_quantization(const Graph& graph, const Recipe& recipe, std::span<const size_t> layers);
+
+}  // namespace quench

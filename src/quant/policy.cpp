@@ -1,0 +1,85 @@
+#include "quant/policy.h"
+
+#include <algorithm>
+
+namespace quench {
+namespace {
+
+// The largest share of all multiply-adds that one product may run at the unbounded kernel's speed.
+constexpr double kLargestUnboundedShare = 0.03;
+// Finding scales and rounding are passes over a convolution's input and output. They are repaid
+// from this many multiply-adds for each element of the two.
+constexpr double kLeastWorkPerElement = 32;
+
+double work_per_element(const Graph& graph, const Layer& layer, const Bindings& sizes) {
+  const Dim elements = product(graph.type(layer.result).shape) +
+                       product(graph.type(graph.producer(layer.result).inputs[0]).shape);
+  return layer.macs_at(sizes) /
+         std::max(static_cast<double>(elements.evaluate(sizes)), 1.0);
+}
+
+// In float, these save more than half of their multiplies.
+bool suits_winograd(const Conv& conv) {
+  const Sliding& sliding = conv.sliding;
+  return sliding.kernel == Shape{3, 3} && sliding.strides == Extents{1, 1} &&
+         sliding.dilations == Extents{1, 1};
+}
+
+bool repays_run_time_scales(const Graph& graph, const Layer& layer, const Policy& policy) {
+  const auto* conv = graph.producer(layer.result).as<Conv>();
+  if (conv != nullptr && policy.chain_bounded && suits_winograd(*conv)) return false;
+  // Without dot products, a convolution gains half as much as a product, which has chains.
+  const double least = kLeastWorkPerElement * (conv != nullptr ? 4 : 1);
+  return work_per_element(graph, layer, policy.sizes) >= least;
+}
+
+std::vector<bool> values_past_a_layer(const Graph& graph, std::span<const Layer> layers) {
+  std::vector<bool> is_past(graph.values.size());
+  for (const Layer& layer : layers) is_past[layer.result] = true;
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (is_past[input] && node.output_count > 0) is_past[node.output] = true;
+    }
+  }
+  return is_past;
+}
+
+// Small layers that read the model's input stay unbounded. Pixels and other raw signals are smooth,
+// so the norm bound would leave them six bits: that alone costs ViT 6 dB.
+void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers) {
+  const std::vector<bool> is_past_a_layer = values_past_a_layer(graph, layers);
+  const double macs = total_macs(layers, sizes);
+  for (Layer& layer : layers) {
+    if (!layer.is_product_to_quantize()) continue;
+    const Node& node = graph.producer(layer.result);
+    const LayerWeights weights(graph, layer);
+    const bool is_depthwise = weights.groups > 1 && weights.group_channels == 1;
+    const bool matters =
+        is_past_a_layer[node.inputs[0]] ||
+        layer.macs_at(sizes) > macs * kLargestUnboundedShare;
+    layer.format.pairs = matters && layer.scaling != Scaling::kNone && !is_depthwise;
+    layer.format.norms =
+        matters && layer.scaling == Scaling::kRunTime && node.as<MatMul>() != nullptr;
+    if (node.as<Conv>() != nullptr) layer.format.run = weights.group_channels;
+  }
+}
+
+}  // namespace
+
+void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> layers) {
+  for (Layer& layer : layers) {
+    if (!layer.is_product_to_quantize()) continue;
+    layer.format.dtype = policy.scheme.dtype;
+    layer.scaling = policy.scheme.scaling;
+    if (layer.scaling != Scaling::kRunTime || !layer.is_convolutional) continue;
+    if (policy.is_calibrated) {
+      layer.scaling = Scaling::kStatic;
+    } else if (!repays_run_time_scales(graph, layer, policy)) {
+      layer.float_reason = "run-time scales would make it slower; --calib gives it static ones";
+    }
+  }
+  if (policy.chain_bounded && policy.scheme.dtype == DType::kI8)
+    bound_for_chains(graph, policy.sizes, layers);
+}
+
+}  // namespace quench
