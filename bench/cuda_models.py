@@ -76,17 +76,30 @@ class ModelFiles:
         return self.folder / "evaluation.npz"
 
 
+def _encoder_settings(size: Size) -> dict[str, Any]:
+    """Under torch.compile, "sdpa" gets a mask of all ones, which rules out flash attention.
+
+    An implementation of another name gets no mask.
+    """
+    import transformers
+
+    registry = transformers.AttentionInterface
+    registry.register("unmasked", registry()["sdpa"])
+    return {"attn_implementation": "unmasked", **size.encoder}
+
+
 def _vit(size: Size) -> Any:
     import transformers
 
-    config = transformers.ViTConfig(num_labels=1000, image_size=size.image_side, **size.encoder)
+    settings = _encoder_settings(size)
+    config = transformers.ViTConfig(num_labels=1000, image_size=size.image_side, **settings)
     return transformers.ViTForImageClassification(config)
 
 
 def _bert(size: Size) -> Any:
     import transformers
 
-    config = transformers.BertConfig(vocab_size=VOCABULARY, **size.encoder)
+    config = transformers.BertConfig(vocab_size=VOCABULARY, **_encoder_settings(size))
     return transformers.BertModel(config, add_pooling_layer=False)
 
 
