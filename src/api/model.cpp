@@ -119,10 +119,9 @@ std::vector<Tensor> inputs_for(const Model& model, const Record& record) {
 
 StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings) {
   const Program& program = step.definition->program;
-  const DType precision = precision_of(program);
   StepInfo info = {.kernel = step.candidates[candidate].name,
                    .ops = summary_of(program),
-                   .precision = precision == DType::kI8 ? "int8" : std::string(name_of(precision)),
+                   .precision = precision_name(program),
                    .rows = program.space.rows.evaluate(bindings),
                    .columns = program.space.columns.evaluate(bindings),
                    .macs = count_macs(program).evaluate(bindings)};

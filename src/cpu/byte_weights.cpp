@@ -56,9 +56,9 @@ std::optional<Tensor> chain_starts(const Tensor& panels) {
 std::optional<Tensor> chain_starts(const Tensor& /*panels*/) { return std::nullopt; }
 #endif
 
-Tensor column_starts(const Tensor& panels, const Microkernel& kernel) {
+Tensor column_starts(const Tensor& panels, const Microkernel& kernel, int64_t zero_point) {
   const int64_t depth = panels.shape()[1] * 4;
-  const std::vector<std::byte> offsets(depth, std::byte{128});
+  const std::vector<std::byte> offsets(depth, static_cast<std::byte>(zero_point));
   Tensor starts(DType::kI32, {panels.shape()[0], kPanelColumns});
   for (int64_t panel = 0; panel < panels.shape()[0]; ++panel) {
     kernel.tile(1, 1)({.a = offsets.data(),

@@ -12,7 +12,7 @@ namespace quench::cpu {
 // chain_bounds.h. Needs AVX2.
 std::optional<Tensor> chain_starts(const Tensor& panels);
 
-// i32 [panels, 16]: -128 times the sum of each column, by way of a kBytes kernel.
-Tensor column_starts(const Tensor& panels, const Microkernel& kernel);
+// i32 [panels, 16]: -zero_point times the sum of each column, by way of a kBytes kernel.
+Tensor column_starts(const Tensor& panels, const Microkernel& kernel, int64_t zero_point);
 
 }  // namespace quench::cpu

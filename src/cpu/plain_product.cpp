@@ -15,17 +15,18 @@ constexpr int64_t kColumns = 64;
 constexpr int64_t kDepth = 64;
 constexpr int64_t kBlockBytes = kRows * kColumns * sizeof(double);
 
-using Accumulate = void (*)(Rows a, Rows b, Rows sums, const Block& block, int64_t depth);
+using Accumulate = void (*)(Rows a, Rows b, Rows sums, const Block& block, int64_t depth,
+                            int zero_point);
 
 // Integers are unsigned here, and so wrap around. `Wide` avoids their promotion to int.
-template <class A, class B = A, class Sum = A, int kOffset = 0>
-void accumulate(Rows a, Rows b, Rows sums, const Block& block, int64_t depth) {
+template <class A, class B = A, class Sum = A>
+void accumulate(Rows a, Rows b, Rows sums, const Block& block, int64_t depth, int zero_point) {
   using Wide = std::common_type_t<Sum, uint32_t>;
   const int64_t columns = block.columns;
   for (int64_t i = 0; i < block.rows; ++i) {
     Sum* __restrict row = sums.row<Sum>(i);
     for (int64_t k = 0; k < depth; ++k) {
-      const Wide left = static_cast<Wide>(a.row<A>(i)[k]) - kOffset;
+      const Wide left = static_cast<Wide>(a.row<A>(i)[k]) - zero_point;
       const B* right = b.row<B>(k);
       for (int64_t j = 0; j < columns; ++j)
         row[j] = static_cast<Sum>(row[j] + left * static_cast<Wide>(right[j]));
@@ -34,7 +35,8 @@ void accumulate(Rows a, Rows b, Rows sums, const Block& block, int64_t depth) {
 }
 
 Accumulate accumulate_for(DType a, DType b) {
-  if (a != b) return accumulate<uint8_t, int8_t, uint32_t, 128>;
+  if (a == DType::kU8 && b == DType::kI8) return accumulate<uint8_t, int8_t, uint32_t>;
+  if (a != b) return nullptr;
   if (is_float(a)) return a == DType::kF64 ? accumulate<double> : nullptr;
   return visit_width(size_of(a), []<class T>(T) { return Accumulate{accumulate<T>}; });
 }
@@ -48,6 +50,8 @@ class PlainProduct : public BoundKernel {
         b_(program.anchor->operands[1], bindings),
         sum_width_(static_cast<int64_t>(size_of(program.anchor->result.dtype))),
         epilogue_(program, epilogue, bindings, kColumns) {
+    if (program.anchor->operands[0].dtype != program.anchor->operands[1].dtype)
+      zero_point_ = static_cast<int>(std::get<MatMul>(program.anchor->op).summing.zero_point);
     const Shape& right = program.anchor->operands[1].access.shape;
     batches_ = product(std::span(right).first(right.size() - 2)).evaluate(bindings);
     rows_ = batches_ > 0 ? a_.rows() / batches_ : 0;
@@ -78,7 +82,8 @@ class PlainProduct : public BoundKernel {
       const Block left = {block.first_row, block.rows, k, depth};
       const Block right = {batch * a_.columns() + k, depth, block.first_column, block.columns};
       accumulate_(a_.fetch(launch.inputs, left, sums.data + kBlockBytes),
-                  b_.fetch(launch.inputs, right, sums.data + 2 * kBlockBytes), sums, block, depth);
+                  b_.fetch(launch.inputs, right, sums.data + 2 * kBlockBytes), sums, block, depth,
+                  zero_point_);
     }
     epilogue_.run(launch, block, sums, scratch);
   }
@@ -88,6 +93,7 @@ class PlainProduct : public BoundKernel {
   StridedRows b_;
   int64_t sum_width_;
   Interpreter epilogue_;
+  int zero_point_ = 0;
   int64_t batches_;
   // Of one batch.
   int64_t rows_;

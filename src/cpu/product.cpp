@@ -31,14 +31,15 @@ std::vector<Microkernel> best_microkernels(Isa isa, Arithmetic arithmetic) {
 std::vector<Microkernel> byte_microkernels(const MatMul& op, const Tensor& panels, Isa isa,
                                            ProductSetup& setup) {
   std::vector<Microkernel> chained = best_microkernels(isa, Arithmetic::kChainedBytes);
-  if (op.chain_bounded && !has_dot_product(isa) && !chained.empty()) {
+  if (op.chain_bounded && op.summing.zero_point == 128 && !has_dot_product(isa) &&
+      !chained.empty()) {
     if (std::optional<Tensor> starts = chain_starts(panels)) {
       setup.starts = std::move(*starts);
       return chained;
     }
   }
   std::vector<Microkernel> kernels = best_microkernels(isa, Arithmetic::kBytes);
-  setup.starts = column_starts(panels, kernels[0]);
+  setup.starts = column_starts(panels, kernels[0], op.summing.zero_point);
   return kernels;
 }
 

@@ -2,58 +2,39 @@
 
 #include <algorithm>
 
-#include "ir/compose.h"
 #include "ir/decompose.h"
-#include "ir/match.h"
-#include "ir/rebuild.h"
+#include "passes/quantization_rules.h"
 
 namespace quench {
 namespace {
 
-bool is_by_rows(const Extents& blocks) {
-  return !blocks.empty() && blocks.back() == 0 &&
-         std::all_of(blocks.begin(), blocks.end() - 1, [](int64_t block) { return block == 1; });
+bool is_quantize_by_rows(Value value) {
+  const auto* op = value.as<Quantize>();
+  return op != nullptr && op->blocks.size() > 1 && op->blocks.back() == 0 &&
+         std::all_of(op->blocks.begin(), op->blocks.end() - 1,
+                     [](int64_t block) { return block == 1; }) &&
+         value.operand(0).dtype() == DType::kF32 &&
+         (value.dtype() == DType::kU8 || value.dtype() == DType::kE4M3);
 }
 
-// Whether `value` is dequantized from `dtype` at `zero_point`, with scales that are constant along
-// `depth_axis` and not shared in blocks along any other.
-bool is_dequantized(Value value, DType dtype, double zero_point, int depth_axis) {
-  const auto* op = value.as<Dequantize>();
-  return op != nullptr && value.dtype() == DType::kF32 && value.operand(0).dtype() == dtype &&
-         uniform_value(value.operand(2)) == zero_point && op->blocks[depth_axis] == 0 &&
-         std::ranges::max(op->blocks) <= 1;
-}
-
-bool is_chain_bounded(Value q) {
-  if (q.as<Quantize>() == nullptr || !is_by_rows(q.as<Quantize>()->blocks)) return false;
-  const Value scale = q.operand(1);
-  return scale.as<RowScale>() != nullptr && scale.as<RowScale>()->chain_bounded &&
-         scale.operand(0) == q.operand(0) && uniform_value(q.operand(2)) == 128;
-}
-
-Value integer_product(Value a, Value w) {
-  if (w.rank() != 2 || !is_dequantized(a, DType::kU8, 128, a.rank() - 1) ||
-      !is_dequantized(w, DType::kI8, 0, 0)) {
-    return {};
-  }
-  const Value sums =
-      a.builder().add(MatMul{is_chain_bounded(a.operand(0))}, {a.operand(0), w.operand(0)});
-  return cast(sums, DType::kF32) * a.operand(1) * w.operand(1);
+Rewrite write_as_maps(const Match& m) {
+  const Op& op = m.root.node().op;
+  if (!is_any<Quantize, Dequantize>(op) || is_quantize_by_rows(m.root)) return {};
+  Value stored = m.root.operand(0);
+  // Weights that no kernel reads as they are stored become floats once, here.
+  if (const auto* packed = stored.as<Const>()) stored = stored.builder().constant(packed->plain());
+  return decompose(op, {{stored, m.root.operand(1), m.root.operand(2)}});
 }
 
 }  // namespace
 
 Graph absorb_quantization(const Graph& graph) {
-  const Graph absorbed =
-      rebuild(graph, [](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
-        return node.as<MatMul>() != nullptr ? integer_product(operands[0], operands[1]) : Value();
-      });
-  return rebuild(absorbed, [](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
-    const auto* quantize = node.as<Quantize>();
-    const bool stays = quantize != nullptr && is_by_rows(quantize->blocks) &&
-                       operands[0].dtype() == DType::kF32 && operands[2].dtype() == DType::kU8;
-    return is_any<Quantize, Dequantize>(node.op) && !stays ? decompose(node.op, operands) : Value();
-  });
+  const Rule absorb[] = {{"dequantize_later", dequantize_later},
+                         {"quantize_sooner", quantize_sooner},
+                         {"multiply_stored_values", multiply_stored_values}};
+  const Rule dissolve[] = {{"fold_scale_of_quantize", fold_scale_of_quantize},
+                           {"write_as_maps", write_as_maps}};
+  return apply_rules(apply_rules(graph, absorb), dissolve);
 }
 
 }  // namespace quench

@@ -4,8 +4,9 @@
 
 namespace quench {
 
-// Turns a product of dequantized operands into an integer product whose scales follow it. Of the
-// other Quantize and Dequantize nodes, only Quantize by rows remains; the rest become Maps.
+// Turns products and convolutions of dequantized operands into ones of the stored values, whose
+// scales follow them. Of the other Quantize and Dequantize nodes, only Quantize by rows remains;
+// the rest become Casts and Maps.
 Graph absorb_quantization(const Graph& graph);
 
 }  // namespace quench

@@ -13,8 +13,8 @@ namespace {
 bool takes_panels(const Op& op, std::span<const Value> operands) {
   const auto* conv = std::get_if<Conv>(&op);
   // Only bytes that meet unsigned ones have microkernels.
-  if (conv == nullptr) return is_any<MatMul>(op) && operands[0].dtype() != DType::kI8;
-  return !is_depthwise(*conv, operands[0].shape(), operands[1].shape());
+  if (!is_any<MatMul, Conv>(op) || operands[0].dtype() == DType::kI8) return false;
+  return conv == nullptr || !is_depthwise(*conv, operands[0].shape(), operands[1].shape());
 }
 
 class Packer {

@@ -86,6 +86,8 @@ Dim count_macs(const Program& program);
 
 // The type of the anchor's operands; without a product, that of most of the arithmetic.
 DType precision_of(const Program& program);
+// As users name it: "int8", "fp8", "bf16".
+std::string precision_name(const Program& program);
 
 // The ops in order, as in "matmul, add, gelu".
 std::string summary_of(const Program& program);

@@ -27,6 +27,12 @@ DType precision_of(const Program& program) {
   return floats != program.instructions.end() ? floats->dtype : program.instructions[0].dtype;
 }
 
+std::string precision_name(const Program& program) {
+  const DType dtype = precision_of(program);
+  if (dtype == DType::kE4M3) return "fp8";
+  return dtype == DType::kI8 ? "int8" : std::string(name_of(dtype));
+}
+
 std::string summary_of(const Program& program) {
   std::vector<std::string_view> names;
   if (program.anchor) {
