@@ -20,6 +20,10 @@ struct Inputs {
   Values q, k, v, mask;
 };
 
+bool is_per_query(const Attention& attention) {
+  return attention.masks.empty() || attention.masks[0].kind != MaskKind::kOneRow;
+}
+
 Values weights_of(const Attention& attention, const Inputs& in, int64_t batch, int64_t query,
                   int head) {
   const auto [batches, queries, keys] = in.sizes;
@@ -33,10 +37,10 @@ Values weights_of(const Attention& attention, const Inputs& in, int64_t batch, i
                in.k[((batch * keys + key) * attention.key_heads + key_head) * size + i];
     }
     score *= attention.scale;
-    if (attention.mask) {
-      const int64_t line = attention.mask->per_query ? batch * queries + query : batch;
+    if (!attention.masks.empty()) {
+      const int64_t line = is_per_query(attention) ? batch * queries + query : batch;
       const double mask = in.mask[line * keys + key];
-      score = attention.mask->replaces && mask != 0 ? mask : score + mask;
+      score = attention.mask_replaces && mask != 0 ? mask : score + mask;
     }
     if (attention.causal && key > query + keys - queries) score = -kInfinity;
   }
@@ -108,11 +112,11 @@ class Attentions : public OnGpu {
         random_values(element, batches * queries * attention.heads * attention.key_size, 2, 1),
         random_values(element, batches * keys * attention.key_heads * attention.key_size, 1, 2),
         random_values(element, batches * keys * attention.key_heads * attention.value_size, 1, 3)};
-    if (!attention.mask) return in;
-    in.mask = random_values(attention.mask->element,
-                            batches * (attention.mask->per_query ? queries : 1) * keys, 1, 4);
+    if (attention.masks.empty()) return in;
+    in.mask = random_values(attention.masks[0].element,
+                            batches * (is_per_query(attention) ? queries : 1) * keys, 1, 4);
     for (int64_t i = 0; i < std::ssize(in.mask); ++i) {
-      const double shown = attention.mask->replaces ? 0 : in.mask[i];
+      const double shown = attention.mask_replaces ? 0 : in.mask[i];
       in.mask[i] = i < keys || in.mask[i] < 0 ? hidden : shown;
     }
     return in;
@@ -124,11 +128,12 @@ class Attentions : public OnGpu {
       return StridedHeads{upload(attention.element, values), tokens * heads * size, size,
                           heads * size};
     };
-    const Mask mask = attention.mask.value_or(Mask());
+    const Mask mask = attention.masks.empty() ? Mask() : attention.masks[0];
     return {.q = heads_of(in.q, queries, attention.heads, attention.key_size),
             .k = heads_of(in.k, keys, attention.key_heads, attention.key_size),
             .v = heads_of(in.v, keys, attention.key_heads, attention.value_size),
-            .mask = {upload(mask.element, in.mask), (mask.per_query ? queries : 1) * keys, 0, keys},
+            .masks = {{upload(mask.element, in.mask),
+                       (is_per_query(attention) ? queries : 1) * keys, 0, keys}},
             .batches = static_cast<int>(batches),
             .queries = static_cast<int>(queries),
             .keys = static_cast<int>(keys),
@@ -154,7 +159,7 @@ TEST_F(Attentions, EveryCandidateIsRightWithAllKeysInOneBlock) {
                 .scale = 0.1f,
                 .most_keys = 77,
                 .causal = true,
-                .mask = Mask{.per_query = false}},
+                .masks = {{.kind = MaskKind::kOneRow}}},
                {{9, 77, 77}}, 1);
 }
 
@@ -178,19 +183,18 @@ TEST_F(Attentions, CausalQueriesSeeOnlyEarlierKeysOfTheirGroup) {
 
 TEST_F(Attentions, AQueryThatSeesNothingGivesNanOrZero) {
   for (const bool nan_to_zero : {false, true}) {
-    expect_right(
-        {.heads = 2, .scale = 0.125f, .mask = Mask{.element = kBF16}, .nan_to_zero = nan_to_zero},
-        {{2, 99, 141}});
+    expect_right({.heads = 2, .scale = 0.125f, .masks = {{kBF16}}, .nan_to_zero = nan_to_zero},
+                 {{2, 99, 141}});
   }
 }
 
 TEST_F(Attentions, TheLowestFloatInAMaskStaysFinite) {
-  expect_right({.heads = 2, .scale = 0.125f, .mask = Mask{.per_query = false}},
+  expect_right({.heads = 2, .scale = 0.125f, .masks = {{.kind = MaskKind::kOneRow}}},
                {{3, 128, 128}, {3, 5, 301}}, 3, std::numeric_limits<float>::lowest());
 }
 
 TEST_F(Attentions, AMaskCanReplaceScores) {
-  expect_right({.scale = -0.125f, .mask = Mask{.replaces = true}}, {{2, 99, 141}}, 4, -2);
+  expect_right({.scale = -0.125f, .masks = {Mask()}, .mask_replaces = true}, {{2, 99, 141}}, 4, -2);
 }
 
 TEST_F(Attentions, AnEpilogueCanWriteFp8) {

@@ -58,7 +58,7 @@ TEST_F(Devices, EachKernelOfAGraphSeesTheResultsOfThoseBefore) {
   const Functor increment = {
       {{kF16}}, {{kF16}}, "store<0>(row, [](auto x) { return get<0>(x) + 1; });"};
   const Functor average = {{{kF16}}, {{kF16}}, "return (sum + get<0>(x) + 1) / 2;"};
-  const RowsCandidate first = rows_candidates({kSize, increment}, device().gpu(), kRows)[0];
+  const RowsCandidate first = rows_candidates({kRows, kSize, increment}, device().gpu())[0];
   const auto seconds = sample(
       product_candidates({kF16, kSize, kSize, false, false, average}, device().gpu(), kRows), 4, 0);
   const Kernel first_kernel = load(std::vector{first})[0];

@@ -1,4 +1,4 @@
-// The functors of a transformer block, for the tests and the benchmark.
+// The functors of a transformer block, written by hand.
 #pragma once
 
 #include <string>
@@ -38,7 +38,7 @@ inline Functor layer_norm(DType input, DType output, int limit = 0) {
   functor.outputs.push_back({DType::kF32, Span::kPerRow});
   functor.body += "constexpr float kLimit = " + std::to_string(limit) + R"(;
     const float largest = row.largest([&](auto x) { return fabsf(normed(x)); });
-    const float scale = max_or_nan(largest * (1 / kLimit), 1e-36f);
+    const float scale = map_max(largest * (1 / kLimit), 1e-36f);
     const float inverse = __frcp_rn(scale);
     store<0>(row, [&](auto x) { return normed(x) * inverse; });
     store<1>(row, scale);)";

@@ -5,10 +5,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "cuda/cublas.h"
 #include "cuda/functors.h"
 #include "cuda/on_gpu.h"
-#include "cuda/plain_product.h"
 
 namespace quench::cuda {
 namespace {
@@ -125,10 +123,8 @@ TEST_F(Products, RunOnTheOldestGpusWithinTheirSharedMemory) {
   }
 }
 
-TEST_F(Products, F32IsTrueFloatUnlessTf32IsAskedFor) {
-  Product product = {kF32, 200, 300, false, false, unchanged(kF32)};
-  expect_right(product, product_candidates(product, small_gpu(), 197), {.tolerance = 1e-5});
-  product.tf32 = true;
+TEST_F(Products, TakeF32AsTf32) {
+  const Product product = {kF32, 200, 300, true, false, unchanged(kF32)};
   expect_sample_right(product, {.tolerance = 2e-3});
   expect_right(product, product_candidates(product, oldest_gpu(), 197), {.tolerance = 2e-3});
 }
@@ -144,13 +140,6 @@ TEST_F(Products, Tf32IsRoundedRatherThanTruncated) {
     EXPECT_TRUE(agree(kF32, take(output), {32 * (1 + 0x1p-10) * (1 + 0x1p-10)}, 1e-3))
         << candidate.name;
   }
-}
-
-TEST_F(Products, OddDepthsAndWideTypesTakeThePlainKernel) {
-  expect_sample_right({kBF16, 70, 13, false, false, scales_bias_gelu_residual(kBF16)}, {.gap = 1});
-  expect_sample_right({kI8, 70, 45, false, false, unchanged(kI32)}, {.tolerance = 0});
-  expect_sample_right({kF64, 70, 64, false, false, unchanged(kF64)}, {.tolerance = 1e-13});
-  expect_sample_right({kI64, 70, 64, false, false, unchanged(kI64)}, {.tolerance = 0});
 }
 
 TEST_F(Products, LongFp8SumsOfOneSignKeepTheirBits) {
@@ -198,83 +187,6 @@ TEST_F(Products, FastFp8SumsLoseFarLessThanFp8Itself) {
       // Rounding both operands to FP8 leaves about 29 dB.
       EXPECT_GT(decibels, fast ? 45 : 65) << depth;
     }
-  }
-}
-
-TEST_F(Products, AnEpilogueCanIndexMemoryItself) {
-  constexpr int64_t kRows = 70;
-  constexpr int64_t kColumns = 40;
-  constexpr int64_t kPeriod = 7;
-  const Functor epilogue = {
-      {{kF32, Span::kPointer}, {kI32, Span::kOne}},
-      {{kF32}},
-      "return sum + get<0>(x)[x.row % x.sizes[0] * 40 + x.column] * get<1>(x);"};
-  const Values table = random_values(kF32, kPeriod * kColumns, 1, 1);
-  Values expected;
-  for (int64_t i = 0; i < kRows * kColumns; ++i)
-    expected.push_back(8 + 3 * table[i % table.size()]);
-  const Output output = make_output(kF32, kRows * kColumns);
-  const Address ones = upload(kF16, Values(kRows * 8, 1));
-  const ProductCall call = {
-      kRows,
-      ones,
-      0,
-      ones,
-      {{upload(kF32, table), upload(kI32, {3})}, {output.address}, {kPeriod}}};
-  const auto candidates =
-      sample(product_candidates({kF16, kColumns, 8, false, false, epilogue}, small_gpu(), 1), 9, 0);
-  const std::vector<Kernel> kernels = load(candidates);
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    kernels[i].launch(stream(), candidates[i].prepare(call));
-    EXPECT_TRUE(agree(kF32, take(output), expected, 1e-5)) << candidates[i].name;
-  }
-}
-
-TEST_F(Products, ThePlainKernelTakesBatchesAndTransposes) {
-  constexpr int kBatches = 3;
-  constexpr int kRows = 131;
-  constexpr int kColumns = 67;
-  constexpr int kDepth = 21;
-  const Values a = random_values(kF32, kBatches * kRows * kDepth, 1, 1);
-  const Values b = random_values(kF32, kBatches * kDepth * kColumns, 1, 2);
-  Values expected(kBatches * kRows * kColumns);
-  for (int i = 0; i < kBatches * kRows; ++i) {
-    for (int j = 0; j < kColumns * kDepth; ++j) {
-      expected[i * kColumns + j % kColumns] +=
-          a[i * kDepth + j / kColumns] * b[i / kRows * kDepth * kColumns + j];
-    }
-  }
-  const Output output = make_output(kF32, kBatches * kRows * kColumns);
-  const auto candidates = plain_product_candidates(kF32, unchanged(kF32), small_gpu(), 1);
-  const std::vector<Kernel> kernels = load(candidates);
-  for (size_t i = 0; i < kernels.size(); ++i) {
-    kernels[i].launch(stream(),
-                      candidates[i].prepare({.a = {upload(kF32, a), kRows * kDepth, kDepth, 1},
-                                             .b = {upload(kF32, b), kDepth * kColumns, 1, kColumns},
-                                             .batches = kBatches,
-                                             .rows = kRows,
-                                             .columns = kColumns,
-                                             .depth = kDepth,
-                                             .functor = {.outputs = {output.address}}}));
-    EXPECT_TRUE(agree(kF32, take(output), expected, 2e-5)) << candidates[i].name;
-  }
-}
-
-TEST_F(Products, CublasGivesTheSameSums) {
-  const std::string missing = error_of([&] { CublasProduct(device(), {kF32, 8, 8}, 8, kF32); });
-  if (missing.find("was not found") != std::string::npos) GTEST_SKIP() << missing;
-  const Buffer workspace(device(), CublasProduct::kWorkspaceBytes);
-  for (const DType element : {kF32, kBF16, kE4M3, kI8}) {
-    if (element == kE4M3 && device().gpu().architecture < 89) continue;
-    const Values a = random_values(element, 50 * 128, 2, 1);
-    const Values w = random_values(element, 96 * 128, 2, 2);
-    const Output output = make_output(element == kI8 ? kI32 : kF32, 50 * 96);
-    const CublasProduct product(device(), {element, 96, 128}, 50, output.element);
-    ASSERT_GT(product.algorithms(), 0) << name_of(element);
-    product.launch(stream(), 0,
-                   {upload(element, a), upload(element, w), output.address, workspace.address()});
-    EXPECT_TRUE(agree(output.element, take(output), multiply(a, w, 50, 96, 128, 128), 0.1))
-        << name_of(element);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "cuda/attention.h"
 #include "cuda/functors.h"
 #include "cuda/on_gpu.h"
+#include "cuda/plain_product.h"
 #include "cuda/product.h"
 #include "cuda/rows.h"
 
@@ -53,17 +54,18 @@ class Templates : public WithNvrtc {
     add(product_candidates({kE4M3, 1001, 768, false, false, unchanged(kF16)}, gpu, 1));
     add(product_candidates(product_of(kF16, 768, 768, kF16), gpu, kManyRows), "mma");
     add(product_candidates({kF32, 768, 768, true, false, unchanged(kF32)}, gpu, 197));
-    add(product_candidates({kF32, 768, 768, false, false, unchanged(kF32)}, gpu, 197), "plain");
+    add(plain_product_candidates({.epilogue = unchanged(kF32)}, gpu,
+                                 {.batches = 1, .rows = 197, .columns = 768}));
     add(attention_candidates(attention_of(64), gpu, {64, 197, 197}));
     Attention bounded = attention_of(64);
     bounded.most_keys = 197;
     add(attention_candidates(bounded, gpu, {64, 197, 197}));
     Attention masked = attention_of(128);
     masked.causal = true;
-    masked.mask = Mask{.per_query = false};
+    masked.masks = {{.kind = MaskKind::kOneRow}};
     add(attention_candidates(masked, gpu, {8, 512, 512}), "mma");
-    add(rows_candidates({768, layer_norm(kBF16, kE4M3, 448)}, gpu, kManyRows));
-    add(rows_candidates({std::nullopt, layer_norm(kF32, kI8, 127)}, gpu, 1));
+    add(rows_candidates({kManyRows, 768, layer_norm(kBF16, kE4M3, 448)}, gpu));
+    add(rows_candidates({1, 50001, layer_norm(kF32, kI8, 127), false}, gpu));
 
     const std::vector<Cubin> cubins = compile(sources_, {.architecture = architecture});
     for (size_t i = 0; i < cubins.size(); ++i) {
@@ -116,7 +118,7 @@ TEST(Candidates, RefuseCallsThatBreakTheirContract) {
   const auto attention = attention_candidates(attention_of(64), gpu, {})[0];
   EXPECT_THAT(error_of([&] { attention.prepare({.batches = 1, .queries = 1, .keys = 0}); }),
               HasSubstr("at least one key"));
-  const auto rows = rows_candidates({8, layer_norm(kF32, kF32)}, gpu, 1)[0];
+  const auto rows = rows_candidates({1, 8, layer_norm(kF32, kF32)}, gpu)[0];
   EXPECT_THAT(error_of([&] { rows.prepare({.rows = 1, .columns = 9}); }), HasSubstr("rows of 9"));
 }
 
