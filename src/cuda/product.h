@@ -10,6 +10,10 @@
 
 namespace quench::cuda {
 
+// Up to this depth, what tensor cores drop of an FP8 sum is some 30 dB below FP8's own rounding.
+// It takes in nine taps of 512 channels.
+inline constexpr int64_t kLongestFastSum = 4608;
+
 // output[i][j] = epilogue(sum over k below depth of activations[i][k] * weights[j][k]).
 // Sums of 8-bit integers are exact, in i32; those of floats narrower than f64 are f32.
 struct Product {

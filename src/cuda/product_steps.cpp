@@ -15,8 +15,6 @@ namespace {
 
 using Steps = std::vector<StepCandidate>;
 
-// Up to this depth, what tensor cores drop of an FP8 sum is some 30 dB below FP8's own rounding.
-constexpr int64_t kLongestFastSum = 4096;
 constexpr size_t kMostOfFirstFamily = 9;
 // Up to here, reading the weights takes longer than multiplying them without tensor cores.
 constexpr int kFewRows = 8;
@@ -165,6 +163,10 @@ std::vector<StepCandidate> product_steps(const StepRequest& request) {
   const std::optional<Matrices> matrices = matrices_of(request);
   const std::optional<Generated> epilogue = generate_epilogue(request);
   if (!matrices || !epilogue) return {};
+  if (matrices->shape.batches > 1 && matrices->b_is_packed) {
+    Steps along_axes = sliding_steps(request);
+    if (!along_axes.empty()) return along_axes;
+  }
   const bool widens =
       matrices->b_is_packed && bytes_of(matrices->b_dtype) < bytes_of(matrices->a_dtype);
   Matrices wide = *matrices;

@@ -99,7 +99,7 @@ Source instantiate_with_epilogue(std::string_view kernel, const Gpu& gpu, const 
 }
 
 Source instantiate_without_functor(std::string_view kernel, const Gpu& gpu, const Config& config) {
-  return instantiate(kernel, gpu, config, {}, "void apply()");
+  return instantiate(kernel, gpu, config, {}, "void apply(auto& row");
 }
 
 Source instantiate_rows(const Gpu& gpu, const Config& config, const Functor& functor) {

@@ -7,6 +7,10 @@ namespace quench::cuda {
 
 std::vector<StepCandidate> product_steps(const StepRequest& request);
 std::vector<StepCandidate> attention_steps(const StepRequest& request);
+std::vector<StepCandidate> resample_steps(const StepRequest& request);
+// For a Conv or a Pool. A MatMul by one matrix counts as a convolution with one tap, which lets its
+// rows lie along up to four axes.
+std::vector<StepCandidate> sliding_steps(const StepRequest& request);
 
 // Fails unless the operand's elements all lie within its input.
 BoundAccess bound_access(const Operand& operand, const Bindings& sizes);

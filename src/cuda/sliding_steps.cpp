@@ -1,0 +1,17 @@
+// Which kernels compete for a convolution or a pool.
+#include "cuda/sliding_step.h"
+#include "cuda/steps.h"
+
+namespace quench::cuda {
+
+std::vector<StepCandidate> sliding_steps(const StepRequest& request) {
+  const std::optional<SlidingStep> step = sliding_step_of(request);
+  if (!step) return {};
+  std::vector<StepCandidate> candidates;
+  for (const auto family : {channelwise_candidates, tensor_core_convolutions, plain_convolutions}) {
+    if (candidates.empty()) candidates = family(*step);
+  }
+  return candidates;
+}
+
+}  // namespace quench::cuda

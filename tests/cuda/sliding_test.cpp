@@ -1,0 +1,314 @@
+// Convolutions, pools and resampling against the reference evaluator.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "base/arrays.h"
+#include "cuda/geometry.h"
+#include "cuda/on_gpu.h"
+#include "cuda/sliding_steps.h"
+#include "ir/compose.h"
+
+namespace quench::cuda {
+namespace {
+
+using enum DType;
+
+constexpr ScalarOp kMax = ScalarOp::kMax;
+constexpr ScalarOp kAdd = ScalarOp::kAdd;
+
+Layer stem(DType element) {
+  return {.element = element,
+          .shape = {2, 23, 30, 3},
+          .kernel = {7, 7},
+          .columns = 64,
+          .strides = {2, 2},
+          .zero_point = element == kU8 ? 114 : 0,
+          .is_planar = true,
+          .tf32 = true,
+          .has_nan = is_float(element)};
+}
+
+TestStep resampling(DType element, const Extents& shape, int64_t axis, int64_t taps) {
+  const auto anchor = [&](TestStep& step, Builder& b) {
+    const Value x = step.input(b, element, shape, -2, 2);
+    const Value indices = step.input(b, kI64, {12, taps}, -2, static_cast<int>(shape[axis]) + 1);
+    return b.add(Resample{axis}, {x, indices, step.input(b, element, {12, taps}, -2, 2)});
+  };
+  return {anchor, kF32};
+}
+
+// Checks are gathered and run at the end of a test, so that their kernels compile side by side.
+class Slidings : public OnGpu {
+ protected:
+  // The first candidate of that family, and then every `step`-th.
+  void check(const TestStep& test, const Gpu& gpu, std::string_view family, size_t step = 100) {
+    std::vector<StepCandidate> candidates = test.candidates(gpu);
+    std::erase_if(candidates, [&](const auto& one) { return !one.name.starts_with(family); });
+    ASSERT_FALSE(candidates.empty()) << family << " for " << test.description();
+    Check& added = checks_.emplace_back(Check{test, {}});
+    for (size_t i = 0; i < candidates.size(); i += step) added.candidates.push_back(candidates[i]);
+  }
+
+  // With Hopper's instructions where there are any, and without.
+  void check_tensor_cores(const Layer& layer, size_t step = 100) {
+    const TestStep test(layer);
+    if (device().gpu().has_wgmma()) check(test, small_gpu(), "conv wgmma", step);
+    check(test, oldest_gpu(), "conv mma", step);
+  }
+
+  void TearDown() override {
+    if (checks_.empty()) return;
+    std::vector<Source> sources;
+    for (const Check& one : checks_) {
+      for (const StepCandidate& candidate : one.candidates) {
+        sources.insert(sources.end(), candidate.sources.begin(), candidate.sources.end());
+      }
+    }
+    const std::vector<Kernel> kernels = load(sources);
+    std::span<const Kernel> rest = kernels;
+    for (const Check& one : checks_) {
+      const Tensor expected = one.test.reference_result();
+      for (const StepCandidate& candidate : one.candidates) {
+        const Output output = make_output(expected.dtype(), expected.size());
+        run(one.test, candidate, rest.first(candidate.sources.size()), output.address);
+        EXPECT_TRUE(agree(expected.dtype(), take(output), to_doubles(expected), 0))
+            << candidate.name << " for " << one.test.description();
+        rest = rest.subspan(candidate.sources.size());
+      }
+    }
+  }
+
+ private:
+  struct Check {
+    TestStep test;
+    std::vector<StepCandidate> candidates;
+  };
+
+  void run(const TestStep& test, const StepCandidate& candidate, std::span<const Kernel> kernels,
+           Address output) {
+    const auto on_device = [&](const Tensor& tensor) {
+      return upload(tensor.dtype(), to_doubles(tensor));
+    };
+    std::vector<Address> inputs;
+    std::vector<Address> derived;
+    for (const Tensor& tensor : test.stored_inputs()) inputs.push_back(on_device(tensor));
+    for (const DerivedWeights& one : candidate.derived) derived.push_back(on_device(one.make()));
+    const Output workspace = make_output(
+        kU8, candidate.set_up ? candidate.set_up(device()).value() : candidate.workspace_bytes);
+    const Direction direction = ++runs_ % 2 == 0 ? Direction::kForwards : Direction::kBackwards;
+    const StepCall call = {stream(),          kernels, inputs, {&output, 1}, derived,
+                           workspace.address, 0,       0,      direction};
+    LaunchGraph(stream(), [&] { candidate.enqueue(call); }).launch(stream());
+    take(workspace);
+  }
+
+  std::vector<Check> checks_;
+  int runs_ = 0;
+};
+
+TEST_F(Slidings, EveryTensorCoreCandidateIsRight) {
+  check_tensor_cores({.shape = {5, 13, 11, 64}, .kernel = {3, 3}, .columns = 64, .output = kBF16},
+                     1);
+  // Few rows and a whole GPU call for narrow tiles, and for splitting the depth.
+  check(TestStep({.shape = {1, 7, 7, 128}, .kernel = {3, 3}, .columns = 96}), device().gpu(),
+        "conv", 2);
+}
+
+TEST_F(Slidings, TensorCoresTakeEachType) {
+  for (const DType element : {kF16, kF32, kE4M3, kU8}) {
+    check_tensor_cores({.element = element,
+                        .shape = {3, 9, 10, 64},
+                        .kernel = {3, 3},
+                        .columns = 40,
+                        .strides = {2, 1},
+                        .tf32 = true,
+                        .has_nan = is_float(element)});
+  }
+  check_tensor_cores({.shape = {1, 9, 10, 32}, .kernel = {3, 3}, .columns = 7, .weights = kI8});
+}
+
+TEST_F(Slidings, TensorCoresTakeAnyNumberOfChannels) {
+  for (const int64_t channels : {1, 16, 24, 58, 80}) {
+    check_tensor_cores(
+        {.shape = {2, 9, 8, channels}, .kernel = {3, 3}, .columns = 24, .has_nan = true});
+  }
+}
+
+TEST_F(Slidings, TensorCoresTakeAnyWindow) {
+  check_tensor_cores({.shape = {2, 14, 17, 32},
+                      .kernel = {2, 3},
+                      .columns = 16,
+                      .strides = {3, 2},
+                      .dilations = {2, 3},
+                      .pads = {0, 4, 3, 1}});
+  check_tensor_cores({.shape = {3, 1, 1, 32}, .kernel = {2, 3}, .columns = 16});
+  check_tensor_cores(
+      {.shape = {2, 700, 16}, .kernel = {3}, .columns = 16, .dilations = {300}, .pads = {600, 0}});
+  check_tensor_cores({.shape = {2, 90, 16}, .kernel = {40}, .columns = 16, .strides = {3}});
+  check_tensor_cores(
+      {.shape = {2, 5, 6, 7, 16}, .kernel = {3, 2, 3}, .columns = 16, .strides = {2, 1, 2}});
+  check_tensor_cores({.shape = {2, 9, 8, 5}, .kernel = {3, 3}, .columns = 16, .dilations = {1, 2}});
+  // Beyond what the copy engine can describe.
+  check(TestStep({.shape = {1, 40, 25, 16}, .kernel = {11, 2}, .columns = 16, .strides = {10, 1}}),
+        small_gpu(), "conv mma");
+}
+
+TEST_F(Slidings, FirstLayersReadPlanesAndSpreadNoNan) {
+  for (const DType element : {kBF16, kF32, kE4M3, kU8}) check_tensor_cores(stem(element));
+}
+
+TEST_F(Slidings, PaddingAddsNothingAtAnyZeroPoint) {
+  Layer layer = {
+      .element = kU8, .shape = {2, 7, 9, 32}, .kernel = {3, 3}, .columns = 32, .zero_point = 131};
+  check_tensor_cores(layer);
+  for (const int64_t groups : {4, 32}) {
+    layer.groups = groups;
+    check(TestStep(layer), small_gpu(), "");
+  }
+  layer.groups = 1;
+  layer.pads = {0, 0, 0, 0};
+  check_tensor_cores(layer);
+}
+
+TEST_F(Slidings, ProductsReadRowsAlongSeveralAxes) {
+  const auto anchor = [](TestStep& step, Builder& b) {
+    const Value x = step.input(b, kBF16, {3, 9, 12, 64}, -2, 2);
+    const Value rows = slice(slice(x, {1, 0, 5, 2}), {2, 1, 6, 2});
+    return b.add(MatMul{.summing = {.in_f32 = true}}, {rows, step.weights(b, kBF16, {64, 48})});
+  };
+  for (const Gpu& gpu : {small_gpu(), oldest_gpu()}) check({anchor, kBF16}, gpu, "conv");
+}
+
+TEST_F(Slidings, ThePlainKernelTakesAllElse) {
+  const Layer layers[] = {
+      {.element = kF32, .shape = {9, 12, 11, 8}, .kernel = {3, 3}, .columns = 128},
+      {.element = kF32, .shape = {1, 3, 4, 36}, .kernel = {3, 3}, .columns = 19, .has_nan = true},
+      {.shape = {2, 9, 9, 24}, .kernel = {3, 2}, .columns = 12, .strides = {1, 2}, .groups = 3}};
+  for (const Layer& layer : layers) check(TestStep(layer), small_gpu(), "conv plain", 1);
+  for (const DType element : {kF32, kF64, kI32}) {
+    check(TestStep({.element = element,
+                    .shape = {2, 4, 5, 6, 3},
+                    .kernel = {2, 3, 2},
+                    .columns = 5,
+                    .dilations = {2, 1, 1},
+                    .is_planar = true,
+                    .has_constant_weights = false}),
+          small_gpu(), "conv plain");
+  }
+  check(TestStep({.shape = {2, 5, 0}, .kernel = {3}, .columns = 4}), small_gpu(), "conv plain");
+}
+
+TEST_F(Slidings, EveryDepthwiseCandidateIsRight) {
+  check(TestStep({.shape = {2, 9, 13, 24},
+                  .kernel = {3, 3},
+                  .columns = 24,
+                  .groups = 24,
+                  .has_nan = true}),
+        small_gpu(), "strips", 1);
+  const TestStep dilated({.element = kF32,
+                          .shape = {2, 9, 13, 6},
+                          .kernel = {5, 5},
+                          .columns = 6,
+                          .strides = {2, 2},
+                          .dilations = {1, 2},
+                          .groups = 6});
+  for (const char* family : {"strips", "teams"}) check(dilated, small_gpu(), family, 1);
+  check(TestStep({.element = kE4M3,
+                  .shape = {2, 50, 5},
+                  .kernel = {31},
+                  .columns = 5,
+                  .groups = 5,
+                  .is_planar = true}),
+        small_gpu(), "teams", 1);
+}
+
+TEST_F(Slidings, PoolsDoNotCountTheirPadding) {
+  for (const DType element : {kF32, kF64, kF16, kBF16, kE4M3, kU8, kI8}) {
+    check(TestStep({.element = element,
+                    .shape = {2, 9, 12, 32},
+                    .kernel = {2, 2},
+                    .strides = {2, 2},
+                    .pool = kMax,
+                    .has_nan = is_float(element)}),
+          small_gpu(), "strips", 2);
+  }
+  check(TestStep({.element = kF32, .shape = {2, 4, 5, 6, 3}, .kernel = {2, 2, 3}, .pool = kAdd}),
+        small_gpu(), "strips", 1);
+}
+
+TEST_F(Slidings, TeamsShareLargeWindows) {
+  const Extents none = {0, 0, 0, 0};
+  for (const bool is_planar : {false, true}) {
+    check(TestStep({.shape = {3, 7, 7, 40},
+                    .kernel = {7, 7},
+                    .pads = none,
+                    .is_planar = is_planar,
+                    .pool = kAdd}),
+          small_gpu(), "teams", 1);
+  }
+  check(TestStep({.element = kF32,
+                  .shape = {1, 70, 60, 3},
+                  .kernel = {70, 60},
+                  .pads = none,
+                  .pool = kAdd}),
+        small_gpu(), "teams", 1);
+  check(TestStep({.element = kU8, .shape = {2, 9, 9, 16}, .kernel = {5, 5}, .pool = kMax}),
+        small_gpu(), "teams");
+}
+
+TEST_F(Slidings, ResampleAlongEachAxis) {
+  for (const int64_t axis : {0, 1, 2, 3}) {
+    check(resampling(kF32, {3, 5, 7, 8}, axis, 2), small_gpu(), "resample");
+  }
+  check(resampling(kBF16, {2, 5, 24}, 1, 4), small_gpu(), "resample");
+  check(resampling(kF64, {9}, 0, 5), small_gpu(), "resample");
+  check(resampling(kF32, {4, 3}, 0, 1), small_gpu(), "resample");
+}
+
+class SlidingTemplates : public WithNvrtc {
+ protected:
+  static void expect_defaults_compile_cleanly(int architecture) {
+    const TestStep tests[] = {
+        TestStep(stem(kU8)),
+        TestStep({.shape = {8, 14, 14, 256}, .kernel = {3, 3}, .columns = 256, .output = kBF16}),
+        TestStep({.element = kF32, .shape = {8, 28, 28, 64}, .kernel = {3, 3}, .columns = 128}),
+        TestStep({.shape = {8, 28, 28, 240}, .kernel = {5, 5}, .columns = 240, .groups = 240}),
+        TestStep({.element = kU8, .shape = {1, 8, 8, 64}, .kernel = {3, 3}, .pool = kMax}),
+        TestStep({.shape = {1, 7, 7, 512}, .kernel = {7, 7}, .pads = {0, 0, 0, 0}, .pool = kAdd}),
+        resampling(kF32, {1, 5, 5, 64}, 1, 2)};
+    std::vector<Source> sources;
+    for (const TestStep& test : tests) {
+      const StepCandidate best = test.candidates(typical_gpu(architecture)).at(0);
+      sources.insert(sources.end(), best.sources.begin(), best.sources.end());
+    }
+    const std::vector<Cubin> cubins = compile(sources, {.architecture = architecture});
+    for (size_t i = 0; i < cubins.size(); ++i) {
+      EXPECT_EQ(performance_warnings(cubins[i]), "") << sources[i].text;
+      EXPECT_THAT(cubins[i].log, testing::Not(testing::HasSubstr("warning"))) << sources[i].text;
+    }
+  }
+};
+
+TEST_F(SlidingTemplates, CompileWithoutSpillsForSm90) { expect_defaults_compile_cleanly(90); }
+
+// `make test-all` runs this.
+using SlidingOnOtherArchitectures = SlidingTemplates;
+TEST_F(SlidingOnOtherArchitectures, CompileWithoutSpills) {
+  for (const int architecture : {80, 86, 89}) expect_defaults_compile_cleanly(architecture);
+}
+
+TEST(Divisors, AgreeWithDivision) {
+  std::mt19937 random(1);
+  for (int i = 0; i < 20000; ++i) {
+    const int value = 1 + static_cast<int>(random() % (1U << random() % 31));
+    const Divisor divisor = divisor_of(value, "tests");
+    const uint64_t largest = INT32_MAX;
+    for (const uint64_t number : {largest, largest / value * value - 1, random() % largest}) {
+      ASSERT_EQ(2 * number * divisor.multiplier >> 32 >> divisor.shift, number / value) << value;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quench::cuda
