@@ -29,7 +29,7 @@ Tensor in_steps(const Tensor& weights, std::span<const float> gains, const Tenso
 }
 
 // The energy of x (rounded - steps) scales.
-double error_on(const Tensor& x, const Tensor& steps, const Tensor& rounded, const float* scales,
+double error_on(const Tensor& x, const Tensor& steps, const Tensor& rounded, const Tensor& scales,
                 Multiplier& multiplier) {
   Tensor differences = rounded.clone();
   add_multiple(row_of(differences, 0), -1, row_of(steps, 0), steps.size());
@@ -39,7 +39,7 @@ double error_on(const Tensor& x, const Tensor& steps, const Tensor& rounded, con
   for (int64_t i = 0; i < errors.shape()[0]; ++i) {
     const float* row = row_of(errors, i);
     for (int64_t j = 0; j < errors.shape()[1]; ++j) {
-      const double error = double{row[j]} * scales[j];
+      const double error = double{row[j]} * row_of(scales, 0)[j];
       energy += error * error;
     }
   }
@@ -49,24 +49,28 @@ double error_on(const Tensor& x, const Tensor& steps, const Tensor& rounded, con
 std::optional<QuantizedColumns> compensated(const Tensor& weights, const WeightsToRound& layer,
                                             const Moments& moments, Multiplier& multiplier) {
   if (moments.rows() == 0) return std::nullopt;
-  const QuantizedColumns nearest = quantize_columns(weights, layer.format, layer.gains);
-  const Tensor all_steps = in_steps(weights, layer.gains, nearest.scales);
-  const float damping = damping_for(weights.shape()[0], moments.rows());
+  const int64_t depth = weights.shape()[0];
   const int64_t width = weights.shape()[1] / moments.groups();
-  std::vector<Tensor> groups;
+  std::vector<Tensor> values;
+  std::vector<Tensor> scales;
   double gain = 0;
   for (int64_t group = 0; group < moments.groups(); ++group) {
-    const Tensor steps = columns_of(all_steps, group * width, width);
+    const Tensor own = columns_of(weights, group * width, width);
+    std::span<const float> gains = layer.gains;
+    if (!gains.empty()) gains = gains.subspan(group * depth, depth);
+    const QuantizedColumns nearest = quantize_columns(own, layer.format, gains);
+    const Tensor steps = in_steps(own, gains, nearest.scales);
     const Tensor x = moments.held_out(group);
-    const float* scales = row_of(nearest.scales, 0) + group * width;
-    Tensor rounded = cast(columns_of(nearest.values, group * width, width), DType::kF32);
-    gain += error_on(x, steps, rounded, scales, multiplier);
-    round_to_format(steps, moments.sums(group), damping, layer.format, rounded, multiplier);
-    gain -= error_on(x, steps, rounded, scales, multiplier);
-    groups.push_back(cast(rounded, layer.format.dtype));
+    Tensor rounded = cast(nearest.values, DType::kF32);
+    gain += error_on(x, steps, rounded, nearest.scales, multiplier);
+    round_to_format(steps, moments.sums(group), damping_for(depth, moments.rows()), layer.format,
+                    rounded, multiplier);
+    gain -= error_on(x, steps, rounded, nearest.scales, multiplier);
+    values.push_back(cast(rounded, layer.format.dtype));
+    scales.push_back(nearest.scales);
   }
   if (!(gain > 0)) return std::nullopt;
-  return QuantizedColumns{concatenate(groups, 1), nearest.scales};
+  return QuantizedColumns{concatenate(values, 1), concatenate(scales, 1)};
 }
 
 // As many of the first as fit in memory together.

@@ -11,8 +11,8 @@ namespace quench {
 struct WeightsToRound {
   // Of a MatMul or Conv with finite f32 weights [K, N].
   ValueId result = 0;
-  // As for quantize_columns.
   ColumnFormat format;
+  // As for quantize_columns: none, or K for each group.
   std::vector<float> gains = {};
 };
 

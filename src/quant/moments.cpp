@@ -113,9 +113,7 @@ void Moments::take(const Tensor& x, int64_t row, Rows& rows) const {
   } else {
     std::copy_n(&x.elements<float>()[row * depth_], depth_, values.begin());
   }
-  for (int64_t group = 0; group < groups_; ++group) {
-    for (size_t k = 0; k < gains_.size(); ++k) values[group * depth_ + k] /= gains_[k];
-  }
+  for (size_t k = 0; k < gains_.size(); ++k) values[k] /= gains_[k];
   if (all_finite(values)) ++rows.count;
 }
 
