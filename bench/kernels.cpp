@@ -9,7 +9,7 @@
 #include <random>
 
 #include "base/stopwatch.h"
-#include "cpu/microkernel.h"
+#include "cpu/chain_lengths.h"
 #include "ir/compose.h"
 #include "lower/lower.h"
 #include "lower/target.h"
@@ -27,7 +27,7 @@ using cpu::Microkernel;
 constexpr int64_t kColdBytes = 96 << 20;
 
 // The median of short bursts, with operands in memory that is added to `kept`.
-double placed_tile_gmacs(const Microkernel& kernel, std::vector<Tensor>& kept) {
+double placed_tile_gmacs(const Microkernel& kernel, uint32_t excess, std::vector<Tensor>& kept) {
   constexpr int kBursts = 15;
   constexpr int kCalls = 500;
   // 16 KB of weights. Rows are an odd number of lines apart, so that they do not share cache sets.
@@ -39,15 +39,17 @@ double placed_tile_gmacs(const Microkernel& kernel, std::vector<Tensor>& kept) {
   const Tensor starts(DType::kI16, {steps, 2});
   Tensor c(DType::kU8, {kernel.rows, kernel.panels, cpu::kLineBytes});
   kept.insert(kept.end(), {a, b, starts, c});
-  const cpu::TileArgs args = {a.data(),
-                              a_stride,
-                              b.data(),
-                              steps * cpu::kLineBytes,
-                              depth,
-                              c.mutable_data(),
-                              kernel.panels * cpu::kLineBytes,
-                              true,
-                              starts.elements<int16_t>().data()};
+  const std::vector<uint32_t> excesses(steps, excess);
+  const cpu::TileArgs args = {.a = a.data(),
+                              .a_stride = a_stride,
+                              .b = b.data(),
+                              .panel_stride = steps * cpu::kLineBytes,
+                              .depth = depth,
+                              .c = c.mutable_data(),
+                              .c_stride = kernel.panels * cpu::kLineBytes,
+                              .accumulate = true,
+                              .chain_starts = starts.elements<int16_t>().data(),
+                              .excesses = excesses.data()};
   const cpu::TileFunction tile = kernel.tile(kernel.rows, kernel.panels);
   std::vector<double> seconds;
   for (int burst = 0; burst < kBursts; ++burst) {
@@ -61,10 +63,11 @@ double placed_tile_gmacs(const Microkernel& kernel, std::vector<Tensor>& kept) {
 }
 
 // At some addresses a tile runs a third slower, so this is the best of several.
-double tile_gmacs(const Microkernel& kernel) {
+double tile_gmacs(const Microkernel& kernel, uint32_t excess = 0) {
   std::vector<Tensor> kept;
   double best = 0;
-  for (int place = 0; place < 6; ++place) best = std::max(best, placed_tile_gmacs(kernel, kept));
+  for (int place = 0; place < 6; ++place)
+    best = std::max(best, placed_tile_gmacs(kernel, excess, kept));
   return best;
 }
 
@@ -157,7 +160,23 @@ void register_rate(const std::string& name, Measure measure) {
       ->Unit(benchmark::kMillisecond);
 }
 
+void register_chain_lengths() {
+  constexpr uint32_t kWhole = excess_of(cpu::kWholeSpan);
+  constexpr std::pair<const char*, uint32_t> kLengths[] = {
+      {"16", 0},
+      {"8", kWhole},
+      {"4", kWhole | excess_of(cpu::kHalf0) | excess_of(cpu::kHalf1)},
+      {"none", UINT32_MAX}};
+  for (const Microkernel& kernel : cpu::microkernels(cpu::best_isa(), Arithmetic::kMeasuredBytes)) {
+    for (const auto& length : kLengths) {
+      register_rate(fmt::format("microkernel/{}/chains_{}", kernel.name, length.first),
+                    [=] { return tile_gmacs(kernel, length.second); });
+    }
+  }
+}
+
 void register_all() {
+  register_chain_lengths();
   constexpr ProductShape kShapes[] = {
       {"vit_qkv", 197, 768, 2304},
       {"vit_output", 197, 768, 768},

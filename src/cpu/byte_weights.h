@@ -8,6 +8,9 @@
 
 namespace quench::cpu {
 
+// Whether bytes are best summed in 16 bits.
+inline bool needs_chains(Isa isa) { return includes(isa, Isa::kAvx2) && !has_dot_product(isa); }
+
 // i16 [panels, spans, 32] for TileArgs::chain_starts; none unless the weights keep the bounds of
 // chain_bounds.h. Needs AVX2.
 std::optional<Tensor> chain_starts(const Tensor& panels);

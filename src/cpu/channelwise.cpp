@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "base/dtype.h"
 #include "cpu/channel_loops.h"
 #include "cpu/interpreter.h"
 #include "cpu/kernels.h"
@@ -172,8 +173,11 @@ std::vector<Candidate> channelwise_candidates(const SharedStep& step, Isa isa) {
   const Anchor& anchor = *step->program.anchor;
   const auto* pool = std::get_if<Pool>(&anchor.op);
   const Sliding& sliding = pool != nullptr ? pool->sliding : std::get<Conv>(anchor.op).sliding;
+  if (sliding.kernel.size() >= kAxes) return {};
+  if (pool != nullptr ? is_integer(anchor.result.dtype) : multiplies_bytes(anchor))
+    return byte_channelwise_candidates(step, sliding, isa);
   const std::optional<std::vector<Operation>> epilogue = select_operations(step->program, isa);
-  if (!epilogue || anchor.result.dtype != DType::kF32 || sliding.kernel.size() >= kAxes) return {};
+  if (!epilogue || anchor.result.dtype != DType::kF32) return {};
   const ChannelLoops loops = channel_loops(isa);
   const WindowFunction fold = pool == nullptr              ? loops.convolve
                               : pool->op == ScalarOp::kAdd ? loops.sum

@@ -25,16 +25,6 @@ Patches::Form form_for(const Geometry& geometry) {
   return geometry.is_planar() && geometry.axes[kWidth].step == 1 ? kPlanar : kInterleaved;
 }
 
-// offsets[i * count + j] = offsets[i] + j * step
-void add_axis(std::vector<int64_t>& offsets, int64_t count, int64_t step) {
-  std::vector<int64_t> longer;
-  longer.reserve(offsets.size() * count);
-  for (const int64_t offset : offsets) {
-    for (int64_t j = 0; j < count; ++j) longer.push_back(offset + j * step);
-  }
-  offsets = std::move(longer);
-}
-
 }  // namespace
 
 DirectConvolution::DirectConvolution(const StepDefinition& step, const Geometry& geometry,

@@ -88,6 +88,29 @@ Box Boxes::operator[](int64_t index) const {
   return box;
 }
 
+void add_axis(std::vector<int64_t>& offsets, int64_t count, int64_t step) {
+  std::vector<int64_t> longer;
+  longer.reserve(offsets.size() * count);
+  for (const int64_t offset : offsets) {
+    for (int64_t j = 0; j < count; ++j) longer.push_back(offset + j * step);
+  }
+  offsets = std::move(longer);
+}
+
+bool multiplies_bytes(const Anchor& anchor) {
+  return anchor.operands[0].dtype == DType::kU8 && anchor.operands[1].dtype == DType::kI8;
+}
+
+int zero_point_of(const Anchor& anchor) {
+  const auto* conv = std::get_if<Conv>(&anchor.op);
+  return static_cast<int>(
+      (conv != nullptr ? conv->summing : std::get<MatMul>(anchor.op).summing).zero_point);
+}
+
+int64_t groups_of(const Anchor& anchor) {
+  return is_any<Conv>(anchor.op) ? std::get<Conv>(anchor.op).groups : 1;
+}
+
 int64_t useful_threads(double multiply_adds, int threads) {
   constexpr double kLeastPerThread = 1 << 16;
   return static_cast<int64_t>(std::clamp<double>(multiply_adds / kLeastPerThread, 1, threads));

@@ -21,7 +21,7 @@ struct Axis {
   int64_t dilation = 1;
   int64_t pad = 0;
   int64_t outputs = 1;
-  // In floats, from one position to the next.
+  // In elements, from one position to the next.
   int64_t step = 0;
 
   int64_t position(int64_t output, int64_t tap) const {
@@ -33,7 +33,7 @@ struct Axis {
 struct Geometry {
   std::array<Axis, kAxes> axes;
   int64_t channels = 0;
-  // In floats.
+  // In elements.
   int64_t channel_step = 1;
   int64_t offset = 0;
   // Among the step's inputs.
@@ -78,6 +78,14 @@ class Boxes {
   int64_t pieces_ = 1;
   int64_t inner_ = 1;
 };
+
+// offsets[i * count + j] = offsets[i] + j * step
+void add_axis(std::vector<int64_t>& offsets, int64_t count, int64_t step);
+
+// Of a MatMul or a Conv.
+bool multiplies_bytes(const Anchor& anchor);
+int zero_point_of(const Anchor& anchor);
+int64_t groups_of(const Anchor& anchor);
 
 // How many of `threads` this much work keeps busy for longer than they take to start.
 int64_t useful_threads(double multiply_adds, int threads);

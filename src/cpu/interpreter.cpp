@@ -25,10 +25,18 @@ void repeat(Rows values, const Block& tile, int64_t width, Rows out) {
   });
 }
 
+// Of dense rows, in ever longer copies.
+void repeat_first_row(Rows dense, int64_t rows) {
+  for (int64_t done = 1; done < rows; done *= 2)
+    std::copy_n(dense.data, std::min(done, rows - done) * dense.stride, dense.row(done));
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const Program& program, const std::vector<Operation>& operations,
                          const Bindings& bindings, int64_t widest_block) {
+  if (program.anchor)
+    accumulator_width_ = static_cast<int64_t>(size_of(program.anchor->result.dtype));
   std::vector<int> statement_of(program.instructions.size());
   statements_.reserve(operations.size());
   for (const Operation& operation : operations) {
@@ -153,7 +161,7 @@ void Interpreter::run(const Launch& launch, const Block& block, Rows accumulator
       if (row == 0 || !is_one_tile_wide)
         make_invariants(launch, {0, most_rows, tile.first_column, tile.columns}, scratch);
       Rows sums = accumulator;
-      if (sums.data != nullptr) sums.data = accumulator.row(row) + column * sizeof(float);
+      if (sums.data != nullptr) sums.data = accumulator.row(row) + column * accumulator_width_;
       run_tile(launch, tile, sums, scratch);
     }
   }
@@ -174,7 +182,8 @@ void Interpreter::make_invariants(const Launch& launch, const Block& tile,
       repeat(values[statement.operation.arguments[0]], all, statement.width, slot);
       values[i] = {slot.data, is_dense ? slot.stride : 0};
     } else if (is_dense) {
-      statement.source.copy(launch.inputs, {0, tile.rows, row.first_column, row.columns}, slot);
+      statement.source.copy(launch.inputs, row, slot);
+      repeat_first_row(slot, tile.rows);
       values[i] = slot;
     } else {
       values[i] = {statement.source.fetch(launch.inputs, row, slot.data).data, 0};

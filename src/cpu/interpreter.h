@@ -56,6 +56,7 @@ class Interpreter {
   // Those whose rows are not evenly spaced, and so cut tiles short.
   std::vector<StoreLayout> uneven_stores_;
   bool needs_whole_rows_ = false;
+  int64_t accumulator_width_ = 0;
   int64_t tile_rows_ = 1;
   int64_t tile_columns_ = 1;
   size_t indices_slot_ = 0;

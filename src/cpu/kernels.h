@@ -15,6 +15,10 @@ std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> plain_product_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> convolution_candidates(const SharedStep& step, Isa isa,
                                               const std::shared_ptr<WinogradWeights>& derived);
+// Products, and all but depthwise convolutions, of u8 by constant i8.
+std::vector<Candidate> byte_candidates(const SharedStep& step, Isa isa);
+std::vector<Candidate> byte_channelwise_candidates(const SharedStep& step, const Sliding& sliding,
+                                                   Isa isa);
 // Pools and depthwise convolutions.
 std::vector<Candidate> channelwise_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> resample_candidates(const SharedStep& step, Isa isa);

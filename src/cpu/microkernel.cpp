@@ -16,13 +16,20 @@ Layout panel_layout(DType dtype, const Extents& shape) {
 
 std::vector<Microkernel> microkernels(Isa isa, Arithmetic arithmetic) {
   std::vector<Microkernel> found;
-  for (const auto& rows :
-       {amx_microkernels(), avx512_microkernels(), avx2_microkernels(), portable_microkernels()}) {
+  for (const auto& rows : {amx_microkernels(), avx512_microkernels(), avx2_microkernels(),
+                           chain_microkernels(), portable_microkernels()}) {
     for (const Microkernel& row : rows) {
       if (row.arithmetic == arithmetic && includes(isa, row.isa)) found.push_back(row);
     }
   }
   return found;
+}
+
+std::vector<Microkernel> best_microkernels(Isa isa, Arithmetic arithmetic) {
+  std::vector<Microkernel> kernels = microkernels(isa, arithmetic);
+  const Isa best = kernels.empty() ? isa : kernels[0].isa;
+  std::erase_if(kernels, [&](const Microkernel& kernel) { return kernel.isa != best; });
+  return kernels;
 }
 
 }  // namespace quench::cpu

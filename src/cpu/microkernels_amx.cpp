@@ -72,10 +72,12 @@ template <int kSums, int kActivations, int kWeights>
 template <bool kIsTall, bool kIsWide>
 void run_tiles(const TileArgs& args) {
   std::byte* lower_c = args.c + kTileRows * args.c_stride;
-  load<0>(args.c, args.c_stride);
-  if (kIsWide) load<1>(args.c + kLineBytes, args.c_stride);
-  if (kIsTall) load<2>(lower_c, args.c_stride);
-  if (kIsTall && kIsWide) load<3>(lower_c + kLineBytes, args.c_stride);
+  const std::byte* first = args.first_sums();
+  const int64_t first_stride = args.first_sums_stride();
+  load<0>(first, first_stride);
+  if (kIsWide) load<1>(first + kLineBytes, first_stride);
+  if (kIsTall) load<2>(first + kTileRows * first_stride, first_stride);
+  if (kIsTall && kIsWide) load<3>(first + kTileRows * first_stride + kLineBytes, first_stride);
   const std::byte* a = args.a;
   const std::byte* b = args.b;
   const std::byte* prefetch = args.prefetch;
@@ -111,8 +113,8 @@ struct ByteTile {
 }  // namespace
 
 std::vector<Microkernel> amx_microkernels() {
-  return {
-      microkernel_row<ByteTile, 2 * kTileRows, 2>("int8_amx_32x32", Arithmetic::kBytes, Isa::kAmx)};
+  return {microkernel_row<ByteTile, 2 * kTileRows, 2>("int8_amx_32x32", Arithmetic::kBytes,
+                                                      Isa::kAmx, kChainSpan)};
 }
 
 }  // namespace quench::cpu

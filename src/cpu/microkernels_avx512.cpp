@@ -39,8 +39,9 @@ struct Tile {
     for (int i = 0; i < kRows; ++i) {
       QUENCH_UNROLL
       for (int j = 0; j < kPanels; ++j) {
-        sums[i][j] = args.accumulate
-                         ? _mm512_loadu_si512(args.c + i * args.c_stride + j * kLineBytes)
+        sums[i][j] = args.accumulate || !kIsFloat
+                         ? _mm512_loadu_si512(args.first_sums() + i * args.first_sums_stride() +
+                                              j * kLineBytes)
                          : _mm512_setzero_si512();
       }
     }
@@ -78,8 +79,8 @@ std::vector<Microkernel> avx512_microkernels() {
   return {
       microkernel_row<FloatTile, 6, 4>("f32_avx512_6x64", kFloat, Isa::kAvx512),
       microkernel_row<FloatTile, 8, 2>("f32_avx512_8x32", kFloat, Isa::kAvx512),
-      microkernel_row<VnniTile, 6, 4>("int8_avx512vnni_6x64", kBytes, Isa::kAvx512Vnni),
-      microkernel_row<VnniTile, 8, 2>("int8_avx512vnni_8x32", kBytes, Isa::kAvx512Vnni),
+      microkernel_row<VnniTile, 6, 4>("int8_avx512vnni_6x64", kBytes, Isa::kAvx512Vnni, 4),
+      microkernel_row<VnniTile, 8, 2>("int8_avx512vnni_8x32", kBytes, Isa::kAvx512Vnni, 4),
   };
 }
 

@@ -32,7 +32,8 @@ struct ByteTile {
     for (int i = 0; i < kRows; ++i) {
       const auto* a = reinterpret_cast<const uint8_t*>(args.a + i * args.a_stride);
       const auto* b = reinterpret_cast<const int8_t*>(args.b);
-      auto sums = read_as<std::array<uint32_t, kPanelColumns>>(args.c + i * args.c_stride);
+      auto sums = read_as<std::array<uint32_t, kPanelColumns>>(args.first_sums() +
+                                                               i * args.first_sums_stride());
       for (int64_t k = 0; k < args.depth; k += 4, b += kLineBytes) {
         for (int j = 0; j < kPanelColumns; ++j) {
           sums[j] += a[k] * b[4 * j] + a[k + 1] * b[4 * j + 1] + a[k + 2] * b[4 * j + 2] +
@@ -49,7 +50,7 @@ struct ByteTile {
 std::vector<Microkernel> portable_microkernels() {
   return {
       microkernel_row<FloatTile, 3>("f32_portable_3x16", Arithmetic::kFloat, Isa::kScalar),
-      microkernel_row<ByteTile, 4>("int8_portable_4x16", Arithmetic::kBytes, Isa::kScalar),
+      microkernel_row<ByteTile, 4>("int8_portable_4x16", Arithmetic::kBytes, Isa::kScalar, 4),
   };
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "cpu/conversions.h"
 #include "cpu/vector_narrow.h"
 
 namespace quench::cpu {
@@ -50,6 +51,7 @@ class Selection {
     if (op == nullptr) return {index, instruction.arguments};
     if (instruction.is(ScalarOp::kCopy)) return {index, instruction.arguments};
     if (std::optional<Operation> gated = select_gated(index)) return *gated;
+    if (auto conversion = select_conversion(instructions_, uses_, index, isa_)) return *conversion;
     if (std::optional<Operation> compound = select_compound(index)) return *compound;
     return {index, instruction.arguments, single(instruction), attribute_of(instruction),
             is_elementwise(*op)};
@@ -126,15 +128,6 @@ class Selection {
     return std::vector{cast.arguments[0], instructions_[*scale].arguments[0]};
   }
 
-  // The load, if the instruction repeats one element of an input throughout.
-  std::optional<int> scalar_behind(int index) const {
-    if (!std::holds_alternative<Repeat>(instructions_[index].action)) return std::nullopt;
-    const int source = instructions_[index].arguments[0];
-    const auto* load = std::get_if<Load>(&instructions_[source].action);
-    const bool is_scalar = load != nullptr && !load->indirection && load->operand.input_size == 1;
-    return is_scalar ? std::optional(source) : std::nullopt;
-  }
-
   // Moves the walk past max(x, low) or min(max(x, low), high), and gives those scalars.
   std::vector<int> step_past_bounds(Walk& walk) const {
     Walk beyond = walk;
@@ -142,7 +135,7 @@ class Selection {
     const std::optional<int> low = step_back(beyond, ScalarOp::kMax);
     std::vector<int> bounds;
     for (const std::optional<int>& bound : {low, high}) {
-      if (const auto scalar = bound ? scalar_behind(*bound) : std::nullopt)
+      if (const auto scalar = bound ? scalar_behind(instructions_, *bound) : std::nullopt)
         bounds.push_back(*scalar);
     }
     if (!low || bounds.size() != (high ? 2 : 1)) return {};

@@ -7,12 +7,14 @@
 
 namespace quench::cpu {
 
+RowTiles::RowTiles(const Microkernel& kernel, int64_t rows)
+    : count(ceil_div(rows, kernel.rows)),
+      least(static_cast<int>(rows / count)),
+      taller(rows % count) {}
+
 void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int panels,
                      const std::byte* upcoming) {
-  // Tiles of two heights that differ by one: a last tile of a row or two would wait on its sums.
-  const int64_t tiles = ceil_div(rows, kernel.rows);
-  const auto least = static_cast<int>(rows / tiles);
-  const int64_t taller = rows % tiles;
+  const auto [tiles, least, taller] = RowTiles(kernel, rows);
   const TileFunction short_tile = kernel.tile(least, panels);
   const TileFunction tall_tile = taller > 0 ? kernel.tile(least + 1, panels) : short_tile;
 
@@ -33,6 +35,7 @@ void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int
     const int height = least + (tile < taller ? 1 : 0);
     args.a += height * args.a_stride;
     args.c += height * args.c_stride;
+    if (args.excesses != nullptr) args.excesses += ceil_div(steps, kStepsPerPrefetch);
   }
 }
 

@@ -6,6 +6,17 @@
 
 namespace quench::cpu {
 
+// Tiles of two heights that differ by one: a last tile of a row or two would wait on its sums.
+struct RowTiles {
+  RowTiles(const Microkernel& kernel, int64_t rows);
+
+  int height(int64_t tile) const { return least + (tile < taller ? 1 : 0); }
+
+  int64_t count;
+  int least;
+  int64_t taller;
+};
+
 // Runs `kernel` down `rows` rows of args.a and args.c, against `panels` <= kernel.panels panels.
 // Meanwhile the like amount of weights at `upcoming`, if given, is prefetched.
 void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int panels,

@@ -20,8 +20,8 @@ class Patches {
     kPlanar,
   };
 
-  // `largest` has the outputs along each axis of the largest box.
-  Patches(const Geometry& geometry, const PerAxis& largest, Form form);
+  // `largest` has the outputs along each axis of the largest box. Each byte of padding is `fill`.
+  Patches(const Geometry& geometry, const PerAxis& largest, Form form, std::byte fill = {});
 
   int64_t output_step(int axis) const { return output_steps_[axis]; }
   int64_t tap_step(int axis) const { return tap_steps_[axis]; }
@@ -29,14 +29,17 @@ class Patches {
   size_t scratch_bytes() const { return scratch_bytes_; }
 
   // The origin.
-  const float* fetch(const Launch& launch, const Box& box, std::byte* scratch) const;
+  const std::byte* fetch_bytes(const Launch& launch, const Box& box, std::byte* scratch) const;
+  const float* fetch(const Launch& launch, const Box& box, std::byte* scratch) const {
+    return reinterpret_cast<const float*>(fetch_bytes(launch, box, scratch));
+  }
 
  private:
   // Where a copy is at: among the input's positions, in one of its planes, and in the copy.
   struct Place {
     int64_t position;
     int64_t plane;
-    float* to;
+    std::byte* to;
   };
 
   void copy_axis(const Launch& launch, int axis, const Box& box, Place at) const;
@@ -44,10 +47,13 @@ class Patches {
 
   Geometry geometry_;
   Form form_;
+  std::byte fill_;
+  // Of an element, in bytes.
+  int64_t width_;
   PerAxis output_steps_;
   PerAxis tap_steps_;
   int64_t channel_step_;
-  // Of the copy: the floats from one position to the next, and whether each tap has a run of
+  // Of the copy: the elements from one position to the next, and whether each tap has a run of
   // positions to itself, as it does where a large dilation leaves gaps between them.
   PerAxis steps_ = {};
   std::array<bool, kAxes> has_gaps_ = {};

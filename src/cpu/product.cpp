@@ -18,29 +18,21 @@ struct Blocking {
 
 // The default first: 256 lines are half of a 32 KB first-level cache.
 constexpr Blocking kBlockings[] = {{128, 256}, {64, 256}, {256, 256}, {128, 128}, {128, 1024}};
+constexpr int64_t kShortSum = 256;
 
-// The microkernels of the best instruction set that has any.
-std::vector<Microkernel> best_microkernels(Isa isa, Arithmetic arithmetic) {
-  std::vector<Microkernel> kernels = microkernels(isa, arithmetic);
-  const Isa best = kernels.empty() ? isa : kernels[0].isa;
-  std::erase_if(kernels, [&](const Microkernel& kernel) { return kernel.isa != best; });
-  return kernels;
-}
-
-// Sets setup.starts to what the kernels need.
+// Sets setup.starts to what the kernels need. None where chains must be measured.
 std::vector<Microkernel> byte_microkernels(const MatMul& op, const Tensor& panels, Isa isa,
                                            ProductSetup& setup) {
-  std::vector<Microkernel> chained = best_microkernels(isa, Arithmetic::kChainedBytes);
-  if (op.chain_bounded && op.summing.zero_point == 128 && !has_dot_product(isa) &&
-      !chained.empty()) {
-    if (std::optional<Tensor> starts = chain_starts(panels)) {
-      setup.starts = std::move(*starts);
-      return chained;
-    }
+  if (!needs_chains(isa)) {
+    std::vector<Microkernel> kernels = best_microkernels(isa, Arithmetic::kBytes);
+    setup.starts = column_starts(panels, kernels[0], op.summing.zero_point);
+    return kernels;
   }
-  std::vector<Microkernel> kernels = best_microkernels(isa, Arithmetic::kBytes);
-  setup.starts = column_starts(panels, kernels[0], op.summing.zero_point);
-  return kernels;
+  if (!op.chain_bounded || op.summing.zero_point != 128) return {};
+  std::optional<Tensor> starts = chain_starts(panels);
+  if (!starts) return {};
+  setup.starts = std::move(*starts);
+  return best_microkernels(isa, Arithmetic::kChainedBytes);
 }
 
 // The product as a convolution whose windows are its rows; `otherwise` takes those that are
@@ -94,6 +86,7 @@ std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa) {
   const std::vector<Microkernel> kernels =
       is_bytes ? byte_microkernels(std::get<MatMul>(anchor.op), weights->stored, isa, setup)
                : best_microkernels(isa, Arithmetic::kFloat);
+  if (kernels.empty()) return byte_candidates(step, isa);
 
   std::vector<Candidate> candidates;
   const auto offer = [&](const Microkernel& kernel, const Blocking& blocking) {
@@ -119,6 +112,12 @@ std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa) {
     offer_direct(step,
                  {.kernel = indexed_kernel(isa), .is_packed = true, .epilogue = setup.epilogue},
                  isa, candidates);
+  if (is_bytes && !needs_chains(isa)) {
+    // Those are the default for short sums, which they do not pad to whole spans.
+    const std::vector<Candidate> more = byte_candidates(step, isa);
+    const bool is_short = provably_at_most(a.access.shape.back(), kShortSum);
+    candidates.insert(is_short ? candidates.begin() : candidates.end(), more.begin(), more.end());
+  }
   return candidates;
 }
 

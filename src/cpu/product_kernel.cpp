@@ -129,15 +129,7 @@ void ProductKernel::run_task(const Launch& launch, int64_t index, std::byte* scr
       task((index + launch.pool.threads()) % column_blocks_).first_panel;
 
   const Rows sums = {scratch + sums_offset_, sums_stride(widest_block_)};
-  for (int64_t i = 0; i < block.rows && (kernel.arithmetic == Arithmetic::kBytes || depth_ == 0);
-       ++i) {
-    if (depth_ == 0) {
-      std::memset(sums.row(i), 0, panels * kLineBytes);
-    } else {
-      std::memcpy(sums.row(i), setup_.starts.data() + first_panel * kLineBytes,
-                  panels * kLineBytes);
-    }
-  }
+  if (depth_ == 0) std::memset(sums.data, 0, block.rows * sums.stride);
   const auto starts_at = [&](int64_t panel, int64_t first_k) {
     return setup_.starts.elements<int16_t>().data() +
            (panel * depth_ + first_k) / kChainSpan * 2 * kPanelColumns;
@@ -152,7 +144,7 @@ void ProductKernel::run_task(const Launch& launch, int64_t index, std::byte* scr
         .panel_stride = (setup_.is_packed ? depth_ : depth_step_) * kPanelColumns * a_.width(),
         .depth = depth,
         .c_stride = sums.stride,
-        .accumulate = first_k > 0 || kernel.arithmetic == Arithmetic::kBytes};
+        .accumulate = first_k > 0};
     for (int64_t panel = first_panel; panel < end_panel; panel += kernel.panels) {
       const auto count = static_cast<int>(std::min<int64_t>(kernel.panels, end_panel - panel));
       args.c = sums.data + (panel - first_panel) * kLineBytes;
@@ -171,6 +163,8 @@ void ProductKernel::run_task(const Launch& launch, int64_t index, std::byte* scr
         next_k = (first_k + depth) % depth_;
         next_panel = next_k > 0 ? first_panel : next_task_panel;
       }
+      if (kernel.arithmetic == Arithmetic::kBytes)
+        args.column_starts = setup_.starts.data() + panel * kLineBytes;
       if (kernel.arithmetic == Arithmetic::kChainedBytes) {
         args.chain_starts = starts_at(panel, first_k);
         const auto* next_starts = reinterpret_cast<const std::byte*>(starts_at(next_panel, next_k));

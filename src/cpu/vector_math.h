@@ -30,6 +30,17 @@ HWY_INLINE float max_of(Floats x) {
   return hn::GetLane(hn::MaxOfLanes(kFloats, x));
 }
 
+// Rounds towards zero, for values that an i32 holds. Highway's conversion also pays for the others.
+HWY_INLINE hn::Vec<TagOf<int32_t>> whole_numbers(Floats x) {
+#if HWY_TARGET == HWY_AVX2
+  return {_mm256_cvttps_epi32(x.raw)};
+#elif HWY_TARGET == HWY_AVX3
+  return {_mm512_maskz_cvttps_epi32(0xffff, x.raw)};
+#else
+  return hn::ConvertTo(TagOf<int32_t>(), x);
+#endif
+}
+
 // A vector's place in a row.
 struct WholeLanes {
   int64_t first;

@@ -10,7 +10,7 @@
 namespace quench::cpu {
 
 struct Call {
-  static constexpr size_t kMostArguments = 7;
+  static constexpr size_t kMostArguments = 9;
 
   Rows out;
   std::array<Rows, kMostArguments> in;

@@ -4,15 +4,13 @@
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "ir/windows.h"
+#include "passes/absorb_quantization.h"
 #include "passes/quantization_rules.h"
 
 namespace quench {
 namespace {
 
 using enum DType;
-
-// A depthwise convolution's sums of up to this many bytes are exact in a float.
-constexpr int64_t kMostDepthwiseTaps = 512;
 
 // The operands of a Dequantize. The zero point is a float.
 struct Stored {

@@ -14,8 +14,7 @@ constexpr double kLeastWorkPerElement = 32;
 double work_per_element(const Graph& graph, const Layer& layer, const Bindings& sizes) {
   const Dim elements = product(graph.type(layer.result).shape) +
                        product(graph.type(graph.producer(layer.result).inputs[0]).shape);
-  return layer.macs_at(sizes) /
-         std::max(static_cast<double>(elements.evaluate(sizes)), 1.0);
+  return layer.macs_at(sizes) / std::max(static_cast<double>(elements.evaluate(sizes)), 1.0);
 }
 
 // In float, these save more than half of their multiplies.
@@ -44,23 +43,18 @@ std::vector<bool> values_past_a_layer(const Graph& graph, std::span<const Layer>
   return is_past;
 }
 
-// Small layers that read the model's input stay unbounded. Pixels and other raw signals are smooth,
-// so the norm bound would leave them six bits: that alone costs ViT 6 dB.
+// Only products with a scale for each row are bounded: kernels measure all other operands in the
+// run. Small layers that read the model's input stay unbounded. Pixels and other raw signals are
+// smooth, so the norm bound would leave them six bits: that alone costs ViT 6 dB.
 void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers) {
   const std::vector<bool> is_past_a_layer = values_past_a_layer(graph, layers);
   const double macs = total_macs(layers, sizes);
   for (Layer& layer : layers) {
-    if (!layer.is_product_to_quantize()) continue;
+    if (!layer.is_product_to_quantize() || layer.scaling != Scaling::kRunTime) continue;
     const Node& node = graph.producer(layer.result);
-    const LayerWeights weights(graph, layer);
-    const bool is_depthwise = weights.groups > 1 && weights.group_channels == 1;
     const bool matters =
-        is_past_a_layer[node.inputs[0]] ||
-        layer.macs_at(sizes) > macs * kLargestUnboundedShare;
-    layer.format.pairs = matters && layer.scaling != Scaling::kNone && !is_depthwise;
-    layer.format.norms =
-        matters && layer.scaling == Scaling::kRunTime && node.as<MatMul>() != nullptr;
-    if (node.as<Conv>() != nullptr) layer.format.run = weights.group_channels;
+        is_past_a_layer[node.inputs[0]] || layer.macs_at(sizes) > macs * kLargestUnboundedShare;
+    layer.format.pairs = layer.format.norms = matters && node.as<MatMul>() != nullptr;
   }
 }
 

@@ -1,4 +1,5 @@
-// Every row of the microkernel tables, at every tile size, against plain loops.
+// Every row of the microkernel tables, at every tile size, against plain loops. Measured chains
+// need more around them, and are in bytes_test.cpp.
 #include "cpu/microkernel.h"
 
 #include "cpu/byte_weights.h"
@@ -34,6 +35,7 @@ void expect_tile(const Microkernel& kernel, const Tensor& a, const Tensor& b, bo
   const bool is_chained = kernel.arithmetic == Arithmetic::kChainedBytes;
   const DType dtype = is_float(a.dtype()) ? DType::kF32 : DType::kI32;
   Tensor sums = random_tensor({rows + 1, stride}, 3, dtype, -9, 9);
+  const Tensor column_starts = random_tensor({columns}, 4, DType::kI32, -9, 9);
 
   const std::vector<double> left = to_doubles(a);
   const std::vector<double> right = to_doubles(b);
@@ -41,7 +43,8 @@ void expect_tile(const Microkernel& kernel, const Tensor& a, const Tensor& b, bo
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) {
       double& sum = expected[i * stride + j];
-      if (!accumulate) sum = 0;
+      if (!accumulate)
+        sum = kernel.arithmetic == Arithmetic::kBytes ? to_doubles(column_starts)[j] : 0;
       for (int64_t k = 0; k < depth; ++k) {
         sum += (left[i * depth + k] - (is_chained ? 128 : 0)) * right[k * columns + j];
       }
@@ -56,12 +59,13 @@ void expect_tile(const Microkernel& kernel, const Tensor& a, const Tensor& b, bo
       {.a = a.data(),
        .a_stride = depth * width,
        .b = panels.data(),
-       .panel_stride = depth * kPanelColumns * width,
+       .panel_stride = static_cast<int64_t>(panels.byte_size()) / panels.shape()[0],
        .depth = depth,
        .c = sums.mutable_data(),
        .c_stride = stride * 4,
        .accumulate = accumulate,
-       .chain_starts = starts->elements<int16_t>().data()});
+       .chain_starts = starts->elements<int16_t>().data(),
+       .column_starts = column_starts.data()});
   EXPECT_TRUE(are_close({{sums}}, {{tensor_of(dtype, sums.shape(), expected)}}));
 }
 
@@ -90,8 +94,9 @@ TEST(Microkernel, OfBytesIsExactAtTheEndsOfTheirRange) {
   for_each_tile(Arithmetic::kBytes, [](const Microkernel& kernel, int64_t rows, int64_t columns) {
     // Casting saturates, so with the wider spread nearly all values are extreme.
     for (const double spread : {128.0, 1e4}) {
-      expect_tile(kernel, random_tensor({rows, 192}, 1, DType::kU8, 128 - spread, 128 + spread),
-                  random_tensor({192, columns}, 2, DType::kI8, -spread, spread), true);
+      const int64_t depth = 2 * kChainSpan + kernel.depth_unit;
+      expect_tile(kernel, random_tensor({rows, depth}, 1, DType::kU8, 128 - spread, 128 + spread),
+                  random_tensor({depth, columns}, 2, DType::kI8, -spread, spread), spread > 128);
     }
   });
 }

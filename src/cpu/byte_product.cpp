@@ -1,0 +1,183 @@
+#include "cpu/byte_product.h"
+
+#include <utility>
+
+#include "base/checked.h"
+#include "cpu/kernels.h"
+#include "cpu/panels.h"
+#include "ir/chain_bounds.h"
+
+namespace quench::cpu {
+namespace {
+
+// Half of a 32 KB first-level cache holds a panel that is cut to this.
+constexpr int64_t kMostDepth = 1024;
+// In bytes, a quarter of a 512 KB second-level cache.
+constexpr int64_t kCachedBytes = 1 << 17;
+// A task has this many tiles at least, for which it is worth fetching weights; and at most.
+constexpr int64_t kLeastTiles = 11;
+constexpr int64_t kMostRows = 264;
+
+int64_t step_through(int64_t depth) {
+  depth = std::max<int64_t>(depth, 1);
+  return round_up(ceil_div(depth, ceil_div(depth, kMostDepth)), kChainSpan);
+}
+
+}  // namespace
+
+ByteProduct::ByteProduct(const Program& program, const Geometry& geometry, ByteSetup setup,
+                         const Bindings& bindings, int threads)
+    : setup_(std::move(setup)),
+      weights_input_(program.anchor->operands[1].input),
+      zero_point_(zero_point_of(*program.anchor)),
+      groups_(groups_of(*program.anchor)),
+      columns_(program.space.columns.evaluate(bindings)),
+      depth_(
+          round_up(geometry.taps() * (geometry.channels / groups_), setup_.microkernel.depth_unit)),
+      spans_(ceil_div(depth_, kChainSpan)),
+      depth_step_(step_through(depth_)),
+      parts_(partition(geometry, threads)),
+      a_(*program.anchor, geometry, parts_.boxes[0], depth_),
+      column_step_(std::clamp<int64_t>(columns_ / groups_, 1, setup_.block_columns)),
+      sums_stride_(round_up(column_step_, kPanelColumns) * int64_t{sizeof(int32_t)}),
+      epilogue_(program, *setup_.epilogue, bindings, column_step_) {
+  // A group may start within a panel.
+  if (groups_ > 1) sums_stride_ += kLineBytes;
+  // Each row of sums starts in another cache set than the last, unless they are few.
+  if (sums_stride_ > 2 * kLineBytes) sums_stride_ |= kLineBytes;
+  scratch_bytes_ = epilogue_.scratch_bytes();
+  const auto reserve = [&](int64_t bytes) {
+    return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, kLineBytes));
+  };
+  const int64_t rows = parts_.boxes[0].rows;
+  const int64_t tiles = is_measured() ? ceil_div(rows, setup_.microkernel.rows) : 0;
+  sums_offset_ = reserve(rows * sums_stride_);
+  a_offset_ = reserve(static_cast<int64_t>(a_.scratch_bytes()));
+  measures_offset_ = reserve(tiles * spans_ * int64_t{sizeof(SpanMeasures)});
+  excesses_offset_ = reserve(tiles * spans_ * int64_t{sizeof(uint32_t)});
+  starts_offset_ = reserve(depth_step_ / kChainSpan * kStartsPerSpan * kLineBytes);
+}
+
+bool ByteProduct::are_weights_small() const { return depth_ * columns_ <= kCachedBytes; }
+
+int64_t ByteProduct::most_rows() const {
+  if (setup_.block_rows > 0) return setup_.block_rows;
+  const int64_t least = std::min(kLeastTiles * setup_.microkernel.rows, kMostRows);
+  // Few columns leave room for more rows of sums.
+  const int64_t wanted = are_weights_small()
+                             ? least * setup_.block_columns / std::max<int64_t>(columns_, 1)
+                             : kCachedBytes * 2 / depth_;
+  return std::clamp(wanted, least, kMostRows);
+}
+
+// Where weights outnumber activations they are split among the threads, so that each reads only its
+// own.
+ByteProduct::Partition ByteProduct::partition(const Geometry& geometry, int threads) const {
+  const int64_t unit = std::max<int64_t>(
+      groups_ > 1 ? columns_ / groups_ : setup_.microkernel.panels * kPanelColumns, 1);
+  const int64_t rows = geometry.outputs();
+  const int64_t workers = useful_threads(
+      static_cast<double>(rows) * static_cast<double>(depth_ * columns_) / 2, threads);
+  const bool splits_columns = rows < columns_ || rows < workers * setup_.microkernel.rows;
+  const int64_t blocks =
+      splits_columns ? std::clamp<int64_t>(ceil_div(columns_, unit), 1, workers) : 1;
+  return {unit, blocks, Boxes(geometry, most_rows(), ceil_div(workers, blocks))};
+}
+
+void ByteProduct::run(const Launch& launch) const {
+  if (columns_ == 0) return;
+  launch.pool.parallel_for(
+      parts_.boxes.count() * parts_.column_blocks,
+      [&](int64_t index, int thread) { run_task(launch, index, launch.scratch[thread]); });
+}
+
+void ByteProduct::run_task(const Launch& launch, int64_t index, std::byte* scratch) const {
+  const Box box = parts_.boxes[index / parts_.column_blocks];
+  const auto [first_unit, units] = even_part(ceil_div(columns_, parts_.unit), parts_.column_blocks,
+                                             index % parts_.column_blocks);
+  const int64_t first = first_unit * parts_.unit;
+  const int64_t end = std::min(first + units * parts_.unit, columns_);
+  const int64_t group_columns = columns_ / groups_;
+  const std::byte* prepared = a_.prepare(launch, box, scratch + a_offset_);
+  // Small weights come from memory only for the first rows.
+  Work work = {.prefetches = !are_weights_small() || index < launch.pool.threads()};
+  for (int64_t column = first; column < end;) {
+    const int64_t group = column / group_columns;
+    const int64_t group_end = std::min((group + 1) * group_columns, end);
+    work.a = a_.rows(launch, box, prepared, group, scratch + a_offset_);
+    if (is_measured()) measure(work.a, box.rows, scratch);
+    for (; column < group_end; column += work.block.columns) {
+      work.block = {box.first_row, box.rows, column, std::min(column_step_, group_end - column)};
+      const int64_t next = column + work.block.columns;
+      work.next_panel = (next < end ? next : first) / kPanelColumns;
+      multiply(launch, work, scratch);
+      const int64_t lead = column % kPanelColumns * int64_t{sizeof(int32_t)};
+      epilogue_.run(launch, work.block, {scratch + sums_offset_ + lead, sums_stride_}, scratch);
+    }
+  }
+}
+
+void ByteProduct::measure(Rows a, int64_t rows, std::byte* scratch) const {
+  const RowTiles tiles(setup_.microkernel, rows);
+  auto* measures = reinterpret_cast<SpanMeasures*>(scratch + measures_offset_);
+  for (int64_t tile = 0; tile < tiles.count; ++tile, measures += spans_) {
+    measure_spans(a, tiles.height(tile), zero_point_, {measures, static_cast<size_t>(spans_)});
+    a.data = a.row(tiles.height(tile));
+  }
+}
+
+void ByteProduct::multiply(const Launch& launch, const Work& work, std::byte* scratch) const {
+  const Microkernel& kernel = setup_.microkernel;
+  const int64_t first_panel = work.block.first_column / kPanelColumns;
+  const int64_t end_panel = ceil_div(work.block.first_column + work.block.columns, kPanelColumns);
+  TileArgs args = {.a_stride = work.a.stride,
+                   .panel_stride = spans_ * kChainSpan * kPanelColumns,
+                   .c_stride = sums_stride_,
+                   .zero_point = static_cast<int16_t>(zero_point_)};
+  const auto weights_at = [&](int64_t panel, int64_t k) {
+    return launch.inputs[weights_input_] + panel * args.panel_stride + k * kPanelColumns;
+  };
+  int64_t first_k = 0;
+  do {
+    args.a = work.a.data + first_k;
+    args.depth = std::min(depth_step_, depth_ - first_k);
+    args.accumulate = first_k > 0;
+    const int64_t next_k = first_k + args.depth;
+    for (int64_t panel = first_panel; panel < end_panel; panel += kernel.panels) {
+      const auto count = static_cast<int>(std::min<int64_t>(kernel.panels, end_panel - panel));
+      args.b = weights_at(panel, first_k);
+      args.c = scratch + sums_offset_ + (panel - first_panel) * kLineBytes;
+      if (is_measured()) {
+        choose_chains(args, work.block.rows, panel, first_k, scratch);
+      } else {
+        args.column_starts = setup_.derived.data() + panel * kLineBytes;
+      }
+      const std::byte* upcoming = panel + count < end_panel ? weights_at(panel + count, first_k)
+                                  : next_k < depth_         ? weights_at(first_panel, next_k)
+                                                            : weights_at(work.next_panel, 0);
+      multiply_panels(kernel, args, work.block.rows, count, work.prefetches ? upcoming : nullptr);
+    }
+    first_k = next_k;
+  } while (first_k < depth_);
+}
+
+void ByteProduct::choose_chains(TileArgs& args, int64_t rows, int64_t panel, int64_t first_k,
+                                std::byte* scratch) const {
+  const int64_t first_span = first_k / kChainSpan;
+  const int64_t spans = ceil_div(args.depth, kChainSpan);
+  const auto* limits =
+      reinterpret_cast<const SpanMeasures*>(setup_.derived.data()) + panel * spans_ + first_span;
+  auto* excesses = reinterpret_cast<uint32_t*>(scratch + excesses_offset_);
+  find_excesses(reinterpret_cast<const SpanMeasures*>(scratch + measures_offset_) + first_span,
+                ceil_div(rows, setup_.microkernel.rows), spans_,
+                {limits, static_cast<size_t>(spans)}, excesses);
+  args.excesses = excesses;
+  // The next panel's.
+  for (int64_t span = 0; span < spans; span += 2) __builtin_prefetch(limits + spans_ + span, 0, 2);
+  if (zero_point_ == 0) return;
+  auto* starts = reinterpret_cast<int16_t*>(scratch + starts_offset_);
+  start_chains(args.b, spans, zero_point_, starts);
+  args.chain_starts = starts;
+}
+
+}  // namespace quench::cpu

@@ -1,0 +1,53 @@
+// How long a 16-bit chain may be, where no quantizer has bounded the operands.
+//
+// A span falls into two halves and four quarters along K. A chain over any of these is exact if, in
+// each of its two lanes, the norms of activations and weights have a product within 32767. So
+// the norms of a tile's rows are taken in the run, and compared with limits that come from each
+// panel's weights. All of this needs AVX2.
+#pragma once
+
+#include <array>
+
+#include "cpu/microkernel.h"
+#include "cpu/rows.h"
+
+namespace quench::cpu {
+
+// What is measured of a span, in the order that vectors give it most cheaply.
+enum Measure {
+  kQuarter0,
+  kHalf0,
+  kQuarter2,
+  kHalf1,
+  kQuarter1,
+  kWholeSpan,
+  kQuarter3,
+  // With a zero point, small norms do not keep the multiplication itself from saturating.
+  kLargestByte,
+};
+
+// Each Measure, for both lanes. A norm is given as a quarter of its square, or a little more.
+struct alignas(32) SpanMeasures {
+  std::array<uint16_t, 16> values;
+};
+
+// The bits of one of TileArgs::excesses that are set if the measure is over its limit.
+constexpr uint32_t excess_of(Measure measure) { return 0xfU << (4 * measure); }
+
+// TileArgs::chain_starts has this many lines for a span: the whole, the halves, the quarters.
+inline constexpr int64_t kStartsPerSpan = 7;
+
+// SpanMeasures [panels, spans]. They are derived on each load, so no file can claim a bound.
+Tensor span_limits(const Tensor& panels, int zero_point);
+
+// The largest among the rows, for each span.
+void measure_spans(Rows a, int64_t rows, int zero_point, std::span<SpanMeasures> measures);
+
+// For each tile and each of `limits`. A tile's measures are `stride` apart from the last one's.
+void find_excesses(const SpanMeasures* measures, int64_t tiles, int64_t stride,
+                   std::span<const SpanMeasures> limits, uint32_t* excesses);
+
+// -zero_point times the sums of the weights in each lane of each chain, wrapping around.
+void start_chains(const std::byte* weights, int64_t spans, int zero_point, int16_t* starts);
+
+}  // namespace quench::cpu

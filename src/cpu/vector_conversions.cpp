@@ -1,0 +1,201 @@
+// clang-format off
+#include "cpu/conversions.h"
+#include "cpu/vector_targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/vector_conversions.cpp"
+#include <hwy/foreach_target.h>
+#include "cpu/finish_tile.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace quench::cpu::HWY_NAMESPACE {
+namespace {
+
+using enum ConversionForm::Part;
+
+template <class T, class Lanes>
+HWY_INLINE Floats load_floats(const T* row, Lanes lanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    return lanes.load(row);
+  } else if constexpr (std::is_same_v<T, int32_t>) {
+    return hn::ConvertTo(kFloats, lanes.load(row));
+  } else {
+    return hn::ConvertTo(kFloats, hn::PromoteTo(TagOf<int32_t>(), lanes.load(row)));
+  }
+}
+
+// One row's arguments. Parts that are absent are null; testing for them once for several vectors
+// costs less than the code for every combination would.
+template <class X, class Residual, class Result>
+class Conversion {
+ public:
+  HWY_INLINE Conversion(const Call& call, const ConversionForm& form) : out_(call.out) {
+    for (int part = 0; part < kLow; ++part)
+      in_[part] = form.arguments[part] >= 0 ? call.in[form.arguments[part]] : Rows();
+    const auto scalar = [&](ConversionForm::Part part, float otherwise) {
+      return form.has(part) ? *call.in[form.arguments[part]].template row<float>(0) : otherwise;
+    };
+    low_ = scalar(kLow, -INFINITY);
+    high_ = scalar(kHigh, INFINITY);
+    zero_point_ = scalar(kZeroPoint, 0);
+    has_low_ = form.has(kLow);
+    has_high_ = form.has(kHigh);
+    has_byte_zero_point_ = zero_point_ >= 0 && zero_point_ <= UINT8_MAX &&
+                           zero_point_ == static_cast<float>(static_cast<int>(zero_point_));
+  }
+
+  bool is_all_nan() const { return std::isnan(low_) || std::isnan(high_); }
+
+  HWY_INLINE void next_row() {
+    QUENCH_UNROLL
+    for (Rows& rows : in_) rows.data += rows.stride;
+    out_.data += out_.stride;
+  }
+
+  template <int kVectors, class Lanes>
+  HWY_INLINE void convert(Lanes lanes) const {
+    Floats y[kVectors];
+    const auto each = [&](const auto& step) HWY_ATTR {
+      QUENCH_UNROLL
+      for (int j = 0; j < kVectors; ++j) y[j] = step(y[j], j * kLanes);
+    };
+    const auto floats = [&](int part, int64_t j) HWY_ATTR { return lanes.load(row(part) + j); };
+    QUENCH_UNROLL
+    for (int j = 0; j < kVectors; ++j) y[j] = load_floats(row<X>(kX) + j * kLanes, lanes);
+    if (has(kOffset))
+      each([&](Floats v, int64_t j) HWY_ATTR { return hn::Sub(v, floats(kOffset, j)); });
+    if (has(kGain) && has(kBias)) {
+      each([&](Floats v, int64_t j)
+               HWY_ATTR { return hn::MulAdd(v, floats(kGain, j), floats(kBias, j)); });
+    } else if (has(kGain)) {
+      each([&](Floats v, int64_t j) HWY_ATTR { return hn::Mul(v, floats(kGain, j)); });
+    } else if (has(kBias)) {
+      each([&](Floats v, int64_t j) HWY_ATTR { return hn::Add(v, floats(kBias, j)); });
+    }
+    if constexpr (!std::is_void_v<Residual>) {
+      const auto residual = [&](int64_t j) HWY_ATTR {
+        return load_floats(row<Residual>(kResidual) + j, lanes);
+      };
+      if (has(kResidualGain)) {
+        each([&](Floats v, int64_t j)
+                 HWY_ATTR { return hn::MulAdd(residual(j), floats(kResidualGain, j), v); });
+      } else {
+        each([&](Floats v, int64_t j) HWY_ATTR { return hn::Add(v, residual(j)); });
+      }
+    }
+    if (has_low_) each([&](Floats v, int64_t) HWY_ATTR { return at_least(splat(low_), v); });
+    if (has_high_) each([&](Floats v, int64_t) HWY_ATTR { return at_most(splat(high_), v); });
+    store(y, lanes);
+  }
+
+ private:
+  HWY_INLINE bool has(int part) const { return in_[part].data != nullptr; }
+  template <class T = float>
+  HWY_INLINE const T* row(int part) const {
+    return reinterpret_cast<const T*>(in_[part].data);
+  }
+
+  template <int kVectors, class Lanes>
+  HWY_INLINE void store(const Floats (&y)[kVectors], Lanes lanes) const {
+    auto* out = reinterpret_cast<Result*>(out_.data);
+    if constexpr (!std::is_same_v<Result, float> && std::is_same_v<Lanes, WholeLanes>) {
+      if (has_byte_zero_point_ && store_packed(y, out + lanes.first)) return;
+    }
+    QUENCH_UNROLL
+    for (int j = 0; j < kVectors; ++j) {
+      if constexpr (std::is_same_v<Result, float>) {
+        lanes.store(out + j * kLanes, y[j]);
+      } else {
+        const Floats shifted = hn::Add(hn::Round(y[j]), splat(zero_point_));
+        const Floats bounded =
+            hn::Min(hn::IfThenElseZero(hn::Gt(shifted, splat(0)), shifted), splat(UINT8_MAX));
+        lanes.store(out + j * kLanes, hn::DemoteTo(TagOf<uint8_t>(), whole_numbers(bounded)));
+      }
+    }
+  }
+
+  // x86 rounds as it converts, makes the lowest integer of a NaN, and saturates as it packs.
+  template <int kVectors>
+  HWY_INLINE bool store_packed([[maybe_unused]] const Floats (&y)[kVectors],
+                               [[maybe_unused]] uint8_t* out) const {
+#if HWY_TARGET == HWY_AVX2
+    const auto pair = [&](int first) HWY_ATTR {
+      const auto whole = [&](int j) HWY_ATTR {
+        return _mm256_cvtps_epi32(at_most(splat(UINT8_MAX), y[j % kVectors]).raw);
+      };
+      return _mm256_adds_epi16(_mm256_packs_epi32(whole(first), whole(first + 1)),
+                               _mm256_set1_epi16(static_cast<int16_t>(zero_point_)));
+    };
+    const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(pair(0), pair(2)),
+                                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    std::memcpy(out, &bytes, kVectors * kLanes);
+    return true;
+#else
+    return false;
+#endif
+  }
+
+  std::array<Rows, kLow> in_;
+  Rows out_;
+  float low_;
+  float high_;
+  float zero_point_;
+  bool has_low_;
+  bool has_high_;
+  bool has_byte_zero_point_;
+};
+
+// If a row ends within a vector, some of it is done twice.
+template <class X, class Residual, class Result>
+HWY_FLATTEN void convert(const Call& call, const ConversionForm& form) {
+  Conversion<X, Residual, Result> conversion(call, form);
+  const int64_t columns = call.columns;
+  for (int64_t left = call.rows; left > 0; --left, conversion.next_row()) {
+    int64_t done = 0;
+    for (; done + 4 * kLanes <= columns; done += 4 * kLanes)
+      conversion.template convert<4>(WholeLanes{done});
+    if (done == columns) continue;
+    if (columns < kLanes) {
+      conversion.template convert<1>(LastLanes{0, columns});
+      continue;
+    }
+    for (; done + kLanes < columns && columns >= 2 * kLanes; done += 2 * kLanes)
+      conversion.template convert<2>(WholeLanes{std::min(done, columns - 2 * kLanes)});
+    for (; done < columns; done += kLanes)
+      conversion.template convert<1>(WholeLanes{std::min(done, columns - kLanes)});
+  }
+  for (int64_t i = 0; conversion.is_all_nan() && i < call.rows; ++i)
+    std::fill_n(call.out.row<Result>(i), columns, std::numeric_limits<Result>::quiet_NaN());
+}
+
+template <class X, class Result>
+ConversionFunction with_residual(const ConversionForm& form) {
+  if (!form.has(kResidual)) return convert<X, void, Result>;
+  return form.residual == DType::kU8 ? convert<X, uint8_t, Result> : convert<X, float, Result>;
+}
+
+template <class X>
+ConversionFunction from_integers(const ConversionForm& form) {
+  return form.result == DType::kU8 ? with_residual<X, uint8_t>(form)
+                                   : with_residual<X, float>(form);
+}
+
+}  // namespace
+
+ConversionFunction conversion_for(const ConversionForm& form) {
+  if (form.x == DType::kF32) return convert<float, void, uint8_t>;
+  return form.x == DType::kI32 ? from_integers<int32_t>(form) : from_integers<uint8_t>(form);
+}
+
+}  // namespace quench::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quench::cpu {
+
+ConversionFunction conversion_function(const ConversionForm& form, Isa isa) {
+  return QUENCH_FOR_ISA(isa, conversion_for)(form);
+}
+
+}  // namespace quench::cpu
+#endif
