@@ -52,8 +52,9 @@ foreach(library quench_cpu quench_quant)
   target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O3>)
 endforeach()
 
-# The GPU's tests and benchmark are programs of their own, small enough to copy to a machine with one.
+# The GPU's tests are programs of their own, small enough to copy to a machine with one.
 file(GLOB cuda_test_sources CONFIGURE_DEPENDS tests/cuda/*.cpp)
+file(GLOB cuda_tool_sources CONFIGURE_DEPENDS tests/cuda/tools/*.cpp)
 function(quench_add_cuda_program target sources)
   add_executable(${target} EXCLUDE_FROM_ALL ${sources})
   quench_configure(${target})
@@ -65,7 +66,7 @@ endfunction()
 # A program from every other source file under `folder`. It sees only the public headers.
 function(quench_add_program target folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(REMOVE_ITEM sources ${cuda_test_sources})
+  list(REMOVE_ITEM sources ${cuda_test_sources} ${cuda_tool_sources})
   if(sources)
     add_executable(${target} ${sources})
     quench_configure(${target})
@@ -89,6 +90,12 @@ endif()
 
 if(QUENCH_BUILD_TESTS)
   quench_add_cuda_program(quench_cuda_tests "${cuda_test_sources}" GTest::gmock GTest::gtest_main)
+  quench_add_cuda_program(quench_server "tests/cuda/tools/serve_commands.cpp;$<TARGET_OBJECTS:quench>")
+  target_link_options(quench_server PRIVATE LINKER:--wrap=main)
+  add_library(quench_fake_driver MODULE EXCLUDE_FROM_ALL tests/cuda/tools/fake_driver.cpp)
+  quench_configure(quench_fake_driver)
+  set_target_properties(quench_fake_driver PROPERTIES
+    OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY fake_driver)
   quench_add_development_program(quench_tests tests GTest::gmock GTest::gtest_main)
   if(TARGET quench_tests)
     # Test code takes longer to optimize than to run.

@@ -84,6 +84,7 @@ class Parser {
     add_list(bench, "--input", arguments_.input, "the inputs of one call; default: generated",
              "DATA");
     add_count(bench, "--runs", arguments_.runs, "default: as many as take two seconds");
+    bench->add_flag("--steps", arguments_.steps, "also time each step apart");
 
     CLI::App* eval = add_command("eval", "Compare a model's outputs with the float model's");
     eval->add_option("--against", arguments_.against, "the float model")

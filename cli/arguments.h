@@ -22,6 +22,7 @@ struct Arguments {
   // The first flag that was given and has a meaning only when compiling.
   std::string compile_flag;
   int threads = 0;
+  bool steps = false;
   bool layers = false;
   bool json = false;
   bool quiet = false;

@@ -134,7 +134,7 @@ void eval_command(const Arguments& arguments, Console& console) {
                                .progress = console.progress()};
   if (!arguments.labels.empty()) options.labels = read_labels(arguments.labels);
   const Model model = open_model(arguments, console);
-  const Model reference = open_reference(arguments.against);
+  const Model reference = open_reference(arguments.against, model.device());
   if (arguments.input.empty()) {
     const Record inputs = generated_inputs(model, arguments);
     console.warn("there is no --input, and generated inputs say little about real accuracy: " +

@@ -33,14 +33,15 @@ Model open_model(const Arguments& arguments, Console& console) {
                 fmt::format("{} is for an ONNX model, but \"{}\" is compiled already",
                             arguments.compile_flag, arguments.model.string()));
   }
-  Model model = Model::load(arguments.model);
+  Model model = Model::load(arguments.model, arguments.compile.device);
   for (const std::string& note : model.notes())
     console.note(fmt::format("note: \"{}\": {}", arguments.model.string(), note));
   return model;
 }
 
-Model open_reference(const fs::path& path) {
-  return is_compiled(path) ? Model::load(path) : compile(path, {.tune = "off"}).model;
+Model open_reference(const fs::path& path, const std::string& device) {
+  return is_compiled(path) ? Model::load(path, device)
+                           : compile(path, {.device = device, .tune = "off"}).model;
 }
 
 Record generated_inputs(const Model& model, const Arguments& arguments) {

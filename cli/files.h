@@ -12,7 +12,7 @@ Compilation compile_source(const Arguments& arguments, Console& console);
 Model open_model(const Arguments& arguments, Console& console);
 
 // Either kind of file, as it is.
-Model open_reference(const std::filesystem::path& path);
+Model open_reference(const std::filesystem::path& path, const std::string& device);
 
 // At the sizes of --dim and --shape.
 Record generated_inputs(const Model& model, const Arguments& arguments);

@@ -28,6 +28,7 @@ Json model_json(const Model& model, const Record& inputs, const std::vector<Step
   Json object = {{"target", model.target()},
                  {"quant", model.quant()},
                  {"machine", model.machine()},
+                 {"device", model.device()},
                  {"inputs", tensors_json(model.inputs())},
                  {"outputs", tensors_json(model.outputs())},
                  {"shapes", Json::object()},
@@ -35,6 +36,7 @@ Json model_json(const Model& model, const Record& inputs, const std::vector<Step
   for (const auto& [name, tensor] : inputs) object["shapes"][name] = tensor.shape();
   for (const StepInfo& step : steps) {
     object["steps"].push_back({{"kernel", step.kernel},
+                               {"device", step.device},
                                {"precision", step.precision},
                                {"macs", step.macs},
                                {"rows", step.rows},
@@ -65,6 +67,10 @@ void print_model(const Model& model, const Record& inputs, const std::vector<Ste
   print_tensors("input", model.inputs());
   print_tensors("output", model.outputs());
   fmt::print("\n{} at {}\n", counted(std::ssize(steps), "step"), describe(inputs));
+  if (const auto count = std::ranges::count(steps, "cpu", &StepInfo::device);
+      model.device() != "cpu") {
+    fmt::print("{} run on the GPU, and {} on the host\n", std::ssize(steps) - count, count);
+  }
   size_t width = std::string_view("kernel").size();
   for (const StepInfo& step : steps) width = std::max(width, step.kernel.size());
   fmt::print("{:>4}  {:<{}}  {:<9}  {:>14}  {:>9}  ops (source)\n", "", "kernel", width,

@@ -32,10 +32,16 @@ struct Timing {
   int threads = 0;
   // That one run executes.
   int64_t macs = 0;
+  // On a GPU: the median time of a call whose inputs and outputs are in the host's memory.
+  std::optional<double> host_median_ms = {};
 };
 
-// Times single calls, after warming up.
+// Times single calls, after warming up. On a GPU it is the device's time, with the inputs there.
 Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options = {});
+
+// Microseconds for each of Model::steps(), each timed apart; 0 for one that these inputs do not
+// reach.
+std::vector<double> time_steps(const Model& model, const Record& inputs, int threads = 0);
 
 struct EvaluationOptions {
   // A class for each sample, compared with the first output of shape [samples, classes].

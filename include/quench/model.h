@@ -34,6 +34,8 @@ struct StepInfo {
   // The names of the ONNX nodes, and of the modules where the exporter noted them.
   std::vector<std::string> sources;
   std::vector<std::string> modules;
+  // Where it runs: "cpu" or "cuda".
+  std::string device = "cpu";
 };
 
 // Sizes for a model's open axes, by symbol or as whole input shapes.
@@ -46,18 +48,23 @@ struct Sizes {
 class Model {
  public:
   // Maps a .qnch file, which must not be written to while the model lives. Replacing it is safe.
-  static Model load(const std::filesystem::path& path);
+  // `device` is cpu, cuda or cuda:N; by default it is of the kind that the file was compiled for.
+  // If that is a GPU and there is none, the model can be inspected but not run.
+  static Model load(const std::filesystem::path& path, std::string_view device = {});
   // Whether `path` starts as a .qnch file does.
   static bool is_compiled_file(const std::filesystem::path& path);
 
-  // `path` is replaced only once the new file is whole. Returns its size in bytes.
+  // `path` is replaced only once the new file is whole. Returns its size in bytes. For a GPU, this
+  // compiles the kernels that the file is to hold, if no run or tuning has yet.
   size_t save(const std::filesystem::path& path) const;
 
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
   const std::string& target() const;
   const std::string& quant() const;
-  // The CPU and instruction set that it runs on here.
+  // "cpu" or "cuda:N".
+  std::string device() const;
+  // The CPU and instruction set, or the GPU, that it runs on here.
   const std::string& machine() const;
   // What a user should know about running it here, such as tuning that was made on another CPU.
   const std::vector<std::string>& notes() const;
@@ -94,6 +101,15 @@ class Session {
 
   // Takes inputs by name, in any width of float or integer that fits. The outputs are the caller's.
   Record run(const Record& inputs);
+
+  // For a model on a GPU: as the first run(), but the tensors' elements are in the GPU's memory,
+  // and the work is put in `stream`, a CUstream or cudaStream_t of its primary context. This waits
+  // only where the host has a part in the model. If `outputs` are given, the results are copied
+  // there too.
+  std::span<const Tensor> run_on_device(std::span<const Tensor> inputs, void* stream,
+                                        std::span<Tensor> outputs = {});
+  // Waits for such runs, and fails if one met a bad index or an error of the GPU.
+  void wait();
 
  private:
   struct State;

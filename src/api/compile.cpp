@@ -6,13 +6,13 @@
 #include "api/quantize.h"
 #include "api/report.h"
 #include "api/stage.h"
+#include "api/tuning.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
 #include "onnx/import.h"
 #include "passes/freeze.h"
-#include "runtime/sample_inputs.h"
 
 namespace quench {
 namespace {
@@ -37,25 +37,11 @@ onnx::ImportedModel read_source(const std::filesystem::path& path, const Compile
   return onnx::import_model(path, requests);
 }
 
-Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& options,
-                  CompileReport& report) {
-  if (options.tune == "off") return {};
-  TuningOptions tuning = {.threads = options.threads, .progress = begin_stage(options, "tuning")};
-  if (options.tune == "max") {
-    tuning.samples = 45;
-    tuning.seconds = 60;
-  }
-  try {
-    const TuningResult result = tune(plan, sample_inputs(graph, sample_sizes(graph)), tuning);
-    report_tuning(result, report);
-    return result.choices;
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kInvalidInput) throw;
-    report.warnings.push_back(fmt::format(
-        "the default kernels are kept, as the model does not run on generated inputs: {}",
-        error.what()));
-    return {};
-  }
+std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const CompileOptions& options,
+                                             const std::string& device,
+                                             std::string_view precision) {
+  const bool is_absent = target.is_cuda() && options.device.empty() && device == "cpu";
+  return is_absent ? backend_for_absent(target, precision) : backend_for(target, device, precision);
 }
 
 }  // namespace
@@ -64,8 +50,9 @@ std::vector<std::string> supported_operators() { return onnx::operator_names(); 
 
 Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options) {
   check_options(options);
-  const Target target = target_named(options.target);
-  const std::unique_ptr<Backend> backend = local_backend();
+  const Target target = target_named(options.target, options.device);
+  const std::string device = usable_device(target, options.device);
+  const std::unique_ptr<Backend> exact = backend_for(target, device, "f32");
   CompileReport report;
 
   onnx::ImportedModel source = read_source(onnx, options);
@@ -79,11 +66,12 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   begin_stage(options, "freezing");
   Pipeline pipeline(std::move(source.graph), observer);
   freeze(pipeline);
-  quantize(pipeline, target, *backend, options, report);
+  quantize(pipeline, target, *exact, options, report);
 
   begin_stage(options, "fusing");
   fold_affine(pipeline);
   apply_precision(pipeline, precision);
+  const std::unique_ptr<Backend> backend = backend_to_plan_for(target, options, device, precision);
   pack_for(*backend, pipeline);
   ModelFile file = {pipeline.finish(),    target.name, options.quant, {},
                     source.frozen_inputs, precision};
@@ -92,7 +80,9 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
 
   file.choices = tune_plan(file.graph, plan, options, report);
   dump.write_tuning(report.tuning);
-  return {make_model(std::move(file), std::move(plan)), std::move(report)};
+  Model model = make_model(std::move(file), std::move(plan));
+  dump.write_kernels(model);
+  return {std::move(model), std::move(report)};
 }
 
 }  // namespace quench

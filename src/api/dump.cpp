@@ -1,5 +1,6 @@
 #include "api/dump.h"
 
+#include "api/tuning.h"
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -22,6 +23,16 @@ PassObserver Dump::observer() {
     for (const std::string& line : log) rewrites_ += line + "\n";
     write_text_file(folder_ / "rewrites.txt", rewrites_);
   };
+}
+
+void Dump::write_kernels(const Model& model) const {
+  if (folder_.empty() || !model.state().plan.accelerator) return;
+  const Dump inner(folder_ / "kernels");
+  int number = 0;
+  for (const KernelImage& kernel : kernels_to_store(model)) {
+    write_text_file(inner.folder_ / fmt::format("{:03}.cu", number), kernel.source);
+    write_text_file(inner.folder_ / fmt::format("{:03}.log", number++), kernel.log);
+  }
 }
 
 void Dump::write_tuning(std::span<const TuningTable> tables) const {

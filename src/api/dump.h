@@ -16,6 +16,8 @@ class Dump {
   // Writes NN-pass.txt after each pass, and adds to rewrites.txt. It refers to this object.
   PassObserver observer();
   void write_tuning(std::span<const TuningTable> tables) const;
+  // Each one's source, and the compiler's report, in kernels/.
+  void write_kernels(const Model& model) const;
 
  private:
   std::filesystem::path folder_;

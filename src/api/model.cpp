@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/model_state.h"
+#include "api/tuning.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "data/batches.h"
@@ -61,14 +62,43 @@ Bindings requested_sizes(const Graph& graph, const Sizes& sizes) {
   return bindings;
 }
 
-// Sizes that depend on the data are found by a run, and are 0 where that does not get to.
-Bindings sizes_for(const Plan& plan, std::span<const Tensor> inputs, int threads) {
+Target target_of(const ModelFile& file, const std::filesystem::path& path) {
+  if (!file.target.starts_with("cuda:")) return {file.target};
+  try {
+    return target_named(file.target);
+  } catch (const Error& error) {
+    fail(ErrorCode::kInvalidModel, "{}: {}", quote(path.string()), error.what());
+  }
+}
+
+// With the kernel that a run would use.
+StepInfo describe_chosen(const Model::State& state, const Step& step, const Bindings& sizes,
+                         int threads) {
+  if (!state.plan.accelerator) {
+    const int64_t rows = step.definition->program.space.rows.evaluate(sizes);
+    return describe_step(step, step.candidates[state.choices.find(step, rows, threads)].name,
+                         sizes);
+  }
+  const DeviceCandidates ranked =
+      ranked_candidates(*state.plan.accelerator, step, sizes, state.choices);
+  if (ranked.empty() && !is_idle(step, sizes))
+    return describe_step(step, step.candidates[0].name, sizes);
+  StepInfo info = describe_step(step, ranked.empty() ? "none" : ranked[0]->name, sizes);
+  info.device = "cuda";
+  return info;
+}
+
+}  // namespace
+
+Bindings sizes_for(const Model& model, std::span<const Tensor> inputs, int threads) {
+  const Plan& plan = model.state().plan;
   Bindings sizes = bind_symbols(plan.graph, inputs);
   Bindings all = sizes;
   assume_run_time_sizes(plan.graph, 0, all);
   if (all.size() == sizes.size()) return sizes;
-  const Choices untuned;
-  Runner runner(plan, untuned, threads);
+  const bool cannot_run = plan.accelerator && !plan.accelerator->obstacle().empty();
+  const Plan on_host = cannot_run ? lower(model.state().file.graph, *local_backend()) : Plan();
+  Runner runner(cannot_run ? on_host : plan, model.state().choices, threads);
   try {
     run_trial(runner, inputs, [&](const StepRun& run) {
       sizes.insert(run.sizes().begin(), run.sizes().end());
@@ -81,8 +111,6 @@ Bindings sizes_for(const Plan& plan, std::span<const Tensor> inputs, int threads
   return sizes;
 }
 
-}  // namespace
-
 Model make_model(ModelFile file, Plan plan) {
   auto state =
       std::make_shared<Model::State>(Model::State{std::move(file), std::move(plan), {}, {}});
@@ -93,7 +121,7 @@ Model make_model(ModelFile file, Plan plan) {
     state->notes.push_back(fmt::format("it was tuned on {}, so here it uses the default kernels",
                                        quote(choices.machine)));
   }
-  if (state->file.quant != "none" && state->file.target == "cpu:dot" &&
+  if (state->file.quant != "none" && state->file.target == "cpu:dot" && !state->plan.accelerator &&
       target_named("cpu").chain_bounded) {
     state->notes.emplace_back(
         "it was compiled for cpu:dot; compiled for this CPU, its 8-bit products would be faster");
@@ -117,9 +145,9 @@ std::vector<Tensor> inputs_for(const Model& model, const Record& record) {
   return data::inputs_from(record, model.state().plan.graph);
 }
 
-StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings) {
+StepInfo describe_step(const Step& step, std::string kernel, const Bindings& bindings) {
   const Program& program = step.definition->program;
-  StepInfo info = {.kernel = step.candidates[candidate].name,
+  StepInfo info = {.kernel = std::move(kernel),
                    .ops = summary_of(program),
                    .precision = precision_name(program),
                    .rows = program.space.rows.evaluate(bindings),
@@ -135,9 +163,10 @@ StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindi
   return info;
 }
 
-Model Model::load(const std::filesystem::path& path) {
+Model Model::load(const std::filesystem::path& path, std::string_view device) {
   ModelFile file = read_model_file(path);
-  const std::unique_ptr<Backend> backend = local_backend();
+  const std::unique_ptr<Backend> backend =
+      backend_for(target_of(file, path), device, file.precision, file.kernels);
   Plan plan = with_context([&] { return quote(path.string()); },
                            [&] { return lower(file.graph, *backend); });
   return make_model(std::move(file), std::move(plan));
@@ -146,7 +175,9 @@ Model Model::load(const std::filesystem::path& path) {
 bool Model::is_compiled_file(const std::filesystem::path& path) { return is_model_file(path); }
 
 size_t Model::save(const std::filesystem::path& path) const {
-  return write_model_file(path, state_->file);
+  ModelFile file = state_->file;
+  if (file.kernels.empty()) file.kernels = kernels_to_store(*this);
+  return write_model_file(path, file);
 }
 
 std::vector<TensorInfo> Model::inputs() const {
@@ -167,6 +198,9 @@ std::vector<TensorInfo> Model::outputs() const {
 
 const std::string& Model::target() const { return state_->file.target; }
 const std::string& Model::quant() const { return state_->file.quant; }
+std::string Model::device() const {
+  return state_->plan.accelerator ? state_->plan.accelerator->name() : "cpu";
+}
 const std::string& Model::machine() const { return state_->plan.machine; }
 const std::vector<std::string>& Model::notes() const { return state_->notes; }
 
@@ -184,12 +218,10 @@ Record Model::sample_inputs(const Sizes& sizes) const {
 std::vector<StepInfo> Model::steps(const Record& inputs, int threads) const {
   const Plan& plan = state_->plan;
   if (threads == 0) threads = available_threads();
-  const Bindings sizes = sizes_for(plan, inputs_for(*this, inputs), threads);
+  const Bindings sizes = sizes_for(*this, inputs_for(*this, inputs), threads);
   std::vector<StepInfo> infos;
-  for (const Step* step : all_steps(plan)) {
-    const int64_t rows = step->definition->program.space.rows.evaluate(sizes);
-    infos.push_back(describe_step(*step, state_->choices.find(*step, rows, threads), sizes));
-  }
+  for (const Step* step : all_steps(plan))
+    infos.push_back(describe_chosen(*state_, *step, sizes, threads));
   return infos;
 }
 

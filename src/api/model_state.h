@@ -21,6 +21,9 @@ void refuse_frozen_inputs(const Model& model, const Record& record);
 // In the order and types of the model's inputs.
 std::vector<Tensor> inputs_for(const Model& model, const Record& record);
 
-StepInfo describe_step(const Step& step, size_t candidate, const Bindings& bindings);
+StepInfo describe_step(const Step& step, std::string kernel, const Bindings& bindings);
+
+// Sizes that depend on the data are found by a run, and are 0 where that does not get to.
+Bindings sizes_for(const Model& model, std::span<const Tensor> inputs, int threads);
 
 }  // namespace quench

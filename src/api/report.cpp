@@ -50,9 +50,10 @@ void report_repairs(const Recipe& recipe, CompileReport& report) {
 
 void report_tuning(const TuningResult& tuning, CompileReport& report) {
   for (const TunedSteps& tuned : tuning.table) {
-    TuningTable table = {describe_step(*tuned.steps[0], tuned.winner, tuned.sizes),
-                         static_cast<int>(tuned.steps.size()),
-                         {}};
+    TuningTable table = {
+        describe_step(*tuned.steps[0], tuned.candidates[tuned.winner].name, tuned.sizes),
+        static_cast<int>(tuned.steps.size()),
+        {}};
     double best = INFINITY;
     for (const CandidateTiming& timing : tuned.candidates)
       best = std::min(best, timing.seconds.value_or(INFINITY));

@@ -1,7 +1,6 @@
 #include "cuda/compiler.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <exception>
 #include <map>
 #include <sstream>
@@ -30,11 +29,16 @@ std::vector<std::string> flags_for(int architecture) {
   return flags;
 }
 
+uint64_t hash_of_templates() {
+  std::string text;
+  for (const EmbeddedFile& file : kernel_files()) text += file.text;
+  return hash_text(text);
+}
+
 // Everything but the source that a cubin depends on.
 uint64_t hash_of_setting(std::span<const std::string> flags) {
-  std::string setting = std::to_string(nvrtc_version());
+  std::string setting = fmt::format("{} {}", nvrtc_version(), hash_of_templates());
   for (const std::string& flag : flags) setting += "\n" + flag;
-  for (const EmbeddedFile& file : kernel_files()) setting += file.text;
   return hash_text(setting);
 }
 
@@ -71,11 +75,9 @@ bool write_entry(const fs::path& path, const Cubin& cubin) {
 
 }  // namespace
 
-fs::path default_cubin_cache() {
-  const char* cache = std::getenv("XDG_CACHE_HOME");
-  if (cache != nullptr && *cache == '/') return fs::path(cache) / "quench/cubins";
-  const char* home = std::getenv("HOME");
-  return home != nullptr && *home == '/' ? fs::path(home) / ".cache/quench/cubins" : fs::path();
+uint64_t key_of(const Source& source, int architecture) {
+  static const uint64_t templates = hash_of_templates();
+  return hash_bytes(std::as_bytes(std::span(source.text)), templates + architecture);
 }
 
 std::vector<Cubin> compile(std::span<const Source> sources, const CompilerOptions& options) {

@@ -6,17 +6,18 @@
 #include <vector>
 
 #include "cuda/kernel.h"
+#include "plan/cache_folder.h"
 
 namespace quench::cuda {
 
-// $XDG_CACHE_HOME/quench/cubins, or the same under ~/.cache; empty if there is no home.
-std::filesystem::path default_cubin_cache();
+// Of all that a cubin depends on, but for the compiler's version.
+uint64_t key_of(const Source& source, int architecture);
 
 struct CompilerOptions {
   // As in Gpu.
   int architecture = 0;
   // Empty for none. Entries that are damaged, or that cannot be written, are compiled again.
-  std::filesystem::path cache = default_cubin_cache();
+  std::filesystem::path cache = cache_folder("cubins");
   // 0 means all that are available.
   int threads = 0;
 };

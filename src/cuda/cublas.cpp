@@ -52,8 +52,7 @@ struct Cublas {
 };
 
 Cublas open_cublas() {
-  const Library library =
-      open_component({.title = "cuBLASLt", .stem = "cublasLt", .package = "cublas"});
+  const Library library = open_component(kCublas);
   Cublas api = {};
   library.find("cublasLtGetStatusString", api.error_text);
   library.find("cublasLtCreate", api.create);

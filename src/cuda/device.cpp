@@ -1,5 +1,6 @@
 #include "cuda/device.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/fail.h"
@@ -9,11 +10,13 @@ namespace {
 
 enum class Attribute {
   kMultiprocessors = 16,
+  kCacheBytes = 38,
   kMajorVersion = 75,
   kMinorVersion = 76,
   kSharedBytesOnRequest = 97,
 };
 
+constexpr unsigned kPortableAndMapped = 3;
 constexpr unsigned kIndependentOfDefaultStream = 1;
 // Other threads may go on allocating while this one records.
 constexpr int kCaptureThisThread = 1;
@@ -26,12 +29,16 @@ int attribute_of(int device, Attribute attribute) {
 
 }  // namespace
 
-Device::Device(int ordinal) {
+int Device::count() {
   int count = 0;
   check(driver().device_count(&count), "count the GPUs");
-  if (ordinal < 0 || ordinal >= count) {
+  return count;
+}
+
+Device::Device(int ordinal, int as_architecture) {
+  if (ordinal < 0 || ordinal >= count()) {
     fail(ErrorCode::kInvalidArgument, "there is no GPU {}: the driver lists {}, numbered from 0",
-         ordinal, count);
+         ordinal, count());
   }
   int device = 0;
   check(driver().device_at(&device, ordinal), "open the GPU");
@@ -46,9 +53,24 @@ Device::Device(int ordinal) {
     fail(ErrorCode::kUnsupported, "GPU {} ({}) is sm_{}, but quench needs sm_{} or later", ordinal,
          name_, gpu_.architecture, kOldestArchitecture);
   }
+  architecture_ = gpu_.architecture;
+  cache_bytes_ = attribute_of(device, Attribute::kCacheBytes);
+  if (as_architecture != 0 && as_architecture < architecture_) {
+    // Later GPUs have all the instructions of earlier ones, but for wgmma.
+    gpu_.architecture = as_architecture == 90 ? 89 : as_architecture;
+    gpu_.shared_bytes = std::min(gpu_.shared_bytes, typical_gpu(gpu_.architecture).shared_bytes);
+  }
   Handle context = nullptr;
   check(driver().retain_context(&context, device), "open the GPU");
   context_ = {context, [device](Handle) { driver().release_context(device); }};
+}
+
+size_t Device::memory_bytes() const {
+  const Scope scope(*this);
+  size_t free = 0;
+  size_t total = 0;
+  check(driver().memory_info(&free, &total), "query the GPU");
+  return total;
 }
 
 Device::Scope::Scope(const Device& device) {
@@ -83,6 +105,14 @@ Buffer::Buffer(const Device& device, size_t bytes) : bytes_(bytes) {
   owner_ = device.own(nullptr, [address = address_](Handle) { driver().free(address); });
 }
 
+std::shared_ptr<std::byte> allocate_pinned(const Device& device, size_t bytes) {
+  const Device::Scope scope(device);
+  Handle memory = nullptr;
+  check(driver().allocate_pinned(&memory, std::max<size_t>(bytes, 1), kPortableAndMapped),
+        fmt::format("pin {} MB of host memory", bytes >> 20));
+  return std::static_pointer_cast<std::byte>(device.own(memory, driver().free_pinned));
+}
+
 Stream::Stream(const Device& device) : device_(device) {
   const Device::Scope scope(device);
   Handle stream = nullptr;
@@ -105,6 +135,12 @@ void Stream::download(std::span<std::byte> to, Address from) const {
   check(driver().download(to.data(), from, to.size(), handle()), "copy from the GPU");
 }
 
+void Stream::copy(Address to, Address from, size_t bytes) const {
+  if (bytes == 0 || to == from) return;
+  const Device::Scope scope(device_);
+  check(driver().copy(to, from, bytes, handle()), "copy within the GPU");
+}
+
 void Stream::fill(Address to, std::byte value, size_t bytes) const {
   if (bytes == 0) return;
   const Device::Scope scope(device_);
@@ -121,7 +157,17 @@ Event::Event(const Stream& stream) : device_(stream.device()) {
   Handle event = nullptr;
   check(driver().create_event(&event, 0), "create an event");
   handle_ = device_.own(event, driver().destroy_event);
-  check(driver().record_event(event, stream.handle()), "record an event");
+  mark(stream);
+}
+
+void Event::mark(const Stream& stream) const {
+  const Device::Scope scope(device_);
+  check(driver().record_event(handle_.get(), stream.handle()), "record an event");
+}
+
+void Event::hold_back(const Stream& stream) const {
+  const Device::Scope scope(device_);
+  check(driver().await_event(stream.handle(), handle_.get(), 0), "wait for an event");
 }
 
 double Event::seconds_since(const Event& start) const {

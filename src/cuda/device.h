@@ -15,8 +15,15 @@ namespace quench::cuda {
 // Uses the primary context, and so shares memory and streams with other libraries in the process.
 class Device {
  public:
-  explicit Device(int ordinal = 0);
+  // With `as_architecture`, gpu() has no more than a typical GPU of that kind.
+  explicit Device(int ordinal = 0, int as_architecture = 0);
 
+  static int count();
+
+  // What to compile for, whatever gpu() says.
+  int architecture() const { return architecture_; }
+  size_t cache_bytes() const { return cache_bytes_; }
+  size_t memory_bytes() const;
   const std::string& name() const { return name_; }
   const Gpu& gpu() const { return gpu_; }
 
@@ -36,6 +43,8 @@ class Device {
   std::shared_ptr<void> context_;
   std::string name_;
   Gpu gpu_;
+  int architecture_ = 0;
+  size_t cache_bytes_ = 0;
 };
 
 // Uninitialized device memory, on a 256-byte boundary.
@@ -52,6 +61,9 @@ class Buffer {
   std::shared_ptr<void> owner_;
 };
 
+// Host memory that the GPU can use at the same address.
+std::shared_ptr<std::byte> allocate_pinned(const Device& device, size_t bytes);
+
 // Work runs in the order in which it was put in, and the calls return before it has.
 class Stream {
  public:
@@ -65,6 +77,7 @@ class Stream {
   // Unless the host's memory is pinned, these two have finished with it when they return.
   void upload(Address to, std::span<const std::byte> from) const;
   void download(std::span<std::byte> to, Address from) const;
+  void copy(Address to, Address from, size_t bytes) const;
   void fill(Address to, std::byte value, size_t bytes) const;
 
   // Also where a fault in any earlier work is reported.
@@ -80,6 +93,11 @@ class Event {
  public:
   // Marks the end of the work that is in the stream now.
   explicit Event(const Stream& stream);
+
+  // Moves it to the end of that stream's work.
+  void mark(const Stream& stream) const;
+  // Makes that stream's later work wait for it.
+  void hold_back(const Stream& stream) const;
 
   // Waits for this event.
   double seconds_since(const Event& start) const;

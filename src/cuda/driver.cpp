@@ -26,12 +26,17 @@ Driver find_functions(const Library& library) {
   library.find("cuMemGetInfo_v2", api.memory_info);
   library.find("cuMemAlloc_v2", api.allocate);
   library.find("cuMemFree_v2", api.free);
+  library.find("cuMemHostAlloc", api.allocate_pinned);
+  library.find("cuMemFreeHost", api.free_pinned);
+  library.find("cuPointerGetAttribute", api.pointer_attribute);
+  library.find("cuMemcpyDtoDAsync_v2", api.copy);
   library.find("cuMemcpyHtoDAsync_v2", api.upload);
   library.find("cuMemcpyDtoHAsync_v2", api.download);
   library.find("cuMemsetD8Async", api.fill);
   library.find("cuStreamCreate", api.create_stream);
   library.find("cuStreamDestroy_v2", api.destroy_stream);
   library.find("cuStreamSynchronize", api.synchronize_stream);
+  library.find("cuStreamWaitEvent", api.await_event);
   library.find("cuEventCreate", api.create_event);
   library.find("cuEventDestroy_v2", api.destroy_event);
   library.find("cuEventRecord", api.record_event);
@@ -110,8 +115,12 @@ const Driver& driver() {
 
 void check(Status status, std::string_view action) {
   if (status == 0) return;
-  fail(status == kOutOfMemory ? ErrorCode::kUnsupported : ErrorCode::kInternal, "cannot {}: {}",
-       action, describe(driver(), status));
+  if (status == kOutOfMemory) {
+    fail(ErrorCode::kUnsupported,
+         "cannot {}: {}\nuse smaller batches, or free the memory that other programs hold", action,
+         describe(driver(), status));
+  }
+  fail(ErrorCode::kInternal, "cannot {}: {}", action, describe(driver(), status));
 }
 
 }  // namespace quench::cuda

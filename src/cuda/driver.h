@@ -48,6 +48,10 @@ struct Driver {
   Status (*memory_info)(size_t* free, size_t* total);
   Status (*allocate)(Address*, size_t);
   Status (*free)(Address);
+  Status (*allocate_pinned)(Handle*, size_t, unsigned flags);
+  Status (*free_pinned)(Handle);
+  Status (*pointer_attribute)(void*, int attribute, Address);
+  Status (*copy)(Address to, Address from, size_t, Handle stream);
   Status (*upload)(Address, const void*, size_t, Handle stream);
   Status (*download)(void*, Address, size_t, Handle stream);
   Status (*fill)(Address, unsigned char, size_t, Handle stream);
@@ -55,6 +59,7 @@ struct Driver {
   Status (*create_stream)(Handle*, unsigned flags);
   Status (*destroy_stream)(Handle);
   Status (*synchronize_stream)(Handle);
+  Status (*await_event)(Handle stream, Handle event, unsigned flags);
 
   Status (*create_event)(Handle*, unsigned flags);
   Status (*destroy_event)(Handle);

@@ -117,21 +117,26 @@ Library open_component(const Component& component) {
   const int newest = std::clamp(driver_version().value_or(13000) / 1000, 12, 13);
   const bool confined = std::getenv(kPathVariable) != nullptr;
   const std::vector<fs::path> folders = folders_to_search(component);
+  const auto file_for = [&](int major) {
+    return fmt::format("lib{}.so.{}", component.stem,
+                       component.version != 0 ? component.version : major);
+  };
   for (int major = newest; major >= 12; --major) {
-    const std::string file = fmt::format("lib{}.so.{}", component.stem, major);
+    const std::string file = file_for(major);
     std::optional<Library> library = confined ? std::nullopt : Library::open(file);
     for (const fs::path& folder : folders) {
       if (!library) library = open_in(folder, file, component);
     }
     if (library) return *library;
   }
+  const std::string package = newest == 12 || component.version != 0
+                                  ? fmt::format("nvidia-{}-cu{}", component.package, newest)
+                                  : fmt::format("'nvidia-{}==13.*'", component.package);
   fail(ErrorCode::kUnsupported,
-       "{} (lib{}.so.{}) was not found{}\n"
+       "{} ({}) was not found{}\n"
        "install it with `pip install {}`, or set {} to the folder that holds it",
-       component.title, component.stem, newest,
-       confined ? fmt::format(" in the folders that {} lists", kPathVariable) : "",
-       fmt::format(fmt::runtime(newest == 12 ? "nvidia-{}-cu12" : "'nvidia-{}==13.*'"),
-                   component.package),
+       component.title, file_for(newest),
+       confined ? fmt::format(" in the folders that {} lists", kPathVariable) : "", package,
        kPathVariable);
 }
 

@@ -15,6 +15,8 @@ class Library {
   // `file` is a path, or a name for the system's loader to look up.
   static std::optional<Library> open(const std::string& file);
 
+  const std::string& file() const { return file_; }
+
   // Fails if the library lacks the function.
   template <class Function>
   void find(const char* name, Function*& function) const {
@@ -38,7 +40,13 @@ struct Component {
   std::string_view package;
   // The start of the name of a library beside it that it opens by name alone, if there is one.
   std::string_view companion = {};
+  // Its own major version, if that is not CUDA's. pip's package then ends in -cu13 for CUDA 13.
+  int version = 0;
 };
+
+inline constexpr Component kCublas = {.title = "cuBLASLt", .stem = "cublasLt", .package = "cublas"};
+inline constexpr Component kCudnn = {
+    .title = "cuDNN", .stem = "cudnn", .package = "cudnn", .version = 9};
 
 // Where toolkits and pip's packages may have put the component, most specific first.
 std::vector<std::filesystem::path> folders_to_search(const Component& component);

@@ -16,9 +16,6 @@ struct StepRequest {
   Gpu gpu;
   // Lets the f32 operands of products, convolutions and attention be rounded to TF32.
   bool tf32 = false;
-  // For each output, the largest power of two up to 256 that divides its address. Only a piece of
-  // a Concat has less than 256, and no input has.
-  std::vector<int> output_alignments;
 };
 
 // Made on the host from a step's constants, once for a model, and kept on the device.

@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "base/checked.h"
-#include "base/memory.h"
 
 namespace quench {
 
-ArenaLayout lay_out_arena(std::span<const Lifetime> buffers) {
+ArenaLayout lay_out_arena(std::span<const Lifetime> buffers, size_t alignment) {
   struct Occupied {
     size_t begin;
     size_t end;
@@ -18,7 +17,8 @@ ArenaLayout lay_out_arena(std::span<const Lifetime> buffers) {
   std::vector<Occupied> live;
   for (const Lifetime& buffer : buffers) {
     std::erase_if(live, [&](const Occupied& other) { return other.last < buffer.first; });
-    const int64_t bytes = round_up(static_cast<int64_t>(buffer.bytes), kAlignment);
+    const int64_t bytes =
+        round_up(static_cast<int64_t>(buffer.bytes), static_cast<int64_t>(alignment));
     size_t begin = 0;
     auto next = live.begin();
     for (; next != live.end() && begin + bytes > next->begin; ++next) begin = next->end;

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "base/memory.h"
+
 namespace quench {
 
 // A buffer that is in use from step `first` through step `last`.
@@ -21,6 +23,6 @@ struct ArenaLayout {
 
 // For buffers in order of their first step. Each takes the lowest aligned gap that fits, so that
 // memory which is still in the cache is used again.
-ArenaLayout lay_out_arena(std::span<const Lifetime> buffers);
+ArenaLayout lay_out_arena(std::span<const Lifetime> buffers, size_t alignment = kAlignment);
 
 }  // namespace quench

@@ -56,6 +56,8 @@ struct StepDefinition {
   std::vector<std::optional<Const>> constants;
 };
 
+class Accelerator;
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -74,6 +76,9 @@ class Backend {
   // sums.
   virtual std::vector<Candidate> candidates(
       const std::shared_ptr<const StepDefinition>& step) const = 0;
+
+  // A new one for a plan, if steps run on a device. Those that it declines run by candidates().
+  virtual std::shared_ptr<Accelerator> accelerator() const { return nullptr; }
 };
 
 }  // namespace quench

@@ -40,6 +40,8 @@ struct Site {
     return found;
   }
 
+  bool is_true(const std::byte* value) const { return *workspace.fetch(value, 1) != std::byte{0}; }
+
   void define(int result, std::span<const int64_t> extents) const {
     define_from_shape(defined_symbols(node.op), graph.type(node.output + result).shape, extents,
                       workspace.sizes);
@@ -68,9 +70,10 @@ class SizeReader : public Barrier {
   explicit SizeReader(const Site& site) : site_(site), operand_(site.buffers()[0]) {}
 
   void run(std::span<const std::byte*> addresses) override {
-    define_from_elements(*site_.node.as<ToDims>(),
-                         reinterpret_cast<const int64_t*>(addresses[operand_]),
-                         site_.workspace.sizes);
+    const ToDims& op = *site_.node.as<ToDims>();
+    const size_t bytes = defined_symbols(site_.node.op).size() * sizeof(int64_t);
+    const std::byte* elements = site_.workspace.fetch(addresses[operand_], bytes);
+    define_from_elements(op, reinterpret_cast<const int64_t*>(elements), site_.workspace.sizes);
   }
 
  private:
@@ -87,7 +90,7 @@ class Branch : public Barrier {
         else_(bodies[1], choices, site.workspace) {}
 
   void run(std::span<const std::byte*> addresses) override {
-    const bool holds = *addresses[operands_[0]] != std::byte{0};
+    const bool holds = site_.is_true(addresses[operands_[0]]);
     Body& body = holds ? then_ : else_;
     const size_t first = holds ? 1 : 1 + then_.inputs.size();
     for (size_t i = 0; i < body.inputs.size(); ++i)
@@ -122,7 +125,9 @@ class Repetition : public Barrier {
       results_.push_back(&site.workspace.new_storage());
       first_entries_.push_back(body_.outputs[i].extents());
     }
-    body_.inputs[0] = reinterpret_cast<const std::byte*>(&iteration_);
+    for (int i = 0; i <= op_.scanned && site.workspace.queue; ++i)
+      device_entries_.push_back(&site.workspace.new_storage());
+    reads_iteration_ = body.graph.use_counts()[inputs[0]->output] > 0;
   }
 
   void run(std::span<const std::byte*> addresses) override {
@@ -132,7 +137,8 @@ class Repetition : public Barrier {
     for (int i = 0; i < op_.carried; ++i) carry(i, body_.inputs[i + 1], initial_[i]);
     const int64_t limit = op_.limit.evaluate(sizes);
     for (iteration_ = 0; iteration_ < limit; ++iteration_) {
-      if (op_.conditional && *body_.inputs[1] == std::byte{0}) break;
+      if (op_.conditional && !site_.is_true(body_.inputs[1])) break;
+      point_at_entries(addresses);
       iterate();
     }
     for (int i = 0; i < site_.node.output_count; ++i) {
@@ -142,19 +148,33 @@ class Repetition : public Barrier {
   }
 
  private:
+  // A device gets copies, which are aligned, and in the same place in every iteration.
+  void point_at_entries(std::span<const std::byte*> addresses) {
+    Queue* queue = site_.workspace.queue.get();
+    const std::span<const std::byte> count = std::as_bytes(std::span(&iteration_, 1));
+    body_.inputs[0] = queue != nullptr ? device_entries_[0]->reserve(count.size()) : count.data();
+    if (queue != nullptr && reads_iteration_) queue->upload(device_entries_[0]->data(), count);
+    for (int64_t i = op_.carried; i < op_.carried + op_.scanned; ++i) {
+      const size_t bytes = initial_[i].bytes();
+      body_.inputs[i + 1] = addresses[operands_[i]] + iteration_ * bytes;
+      if (queue == nullptr) continue;
+      std::byte* entry = device_entries_[i - op_.carried + 1]->reserve(bytes);
+      queue->copy(entry, body_.inputs[i + 1], bytes);
+      body_.inputs[i + 1] = entry;
+    }
+  }
+
   void iterate() {
     body_.run(site_.workspace.sizes);
     int index = 0;
     for (; index < op_.carried; ++index)
       carry(index, body_.execution.output(index), body_.outputs[index]);
     for (; index < site_.node.output_count; ++index) stack(index);
-    for (int64_t i = op_.carried; i < op_.carried + op_.scanned; ++i)
-      body_.inputs[i + 1] += initial_[i].bytes();
   }
 
   void carry(int index, const std::byte* value, const Measure& measure) {
     body_.inputs[index + 1] = results_[index]->reserve(measure.bytes());
-    std::copy_n(value, measure.bytes(), results_[index]->data());
+    site_.workspace.copy(results_[index]->data(), value, measure.bytes());
     site_.define(index, measure.extents());
   }
 
@@ -163,8 +183,8 @@ class Repetition : public Barrier {
     if (iteration_ == 0) first_entries_[index] = entry.extents();
     check_stackable(first_entries_[index], entry.extents());
     const size_t used = iteration_ * entry.bytes();
-    std::copy_n(body_.execution.output(index), entry.bytes(),
-                results_[index]->reserve(used + entry.bytes(), used) + used);
+    site_.workspace.copy(results_[index]->reserve(used + entry.bytes(), used) + used,
+                         body_.execution.output(index), entry.bytes());
   }
 
   // With no entries, the sizes that only the body knows are zero.
@@ -185,6 +205,9 @@ class Repetition : public Barrier {
   // For each result.
   std::vector<Storage*> results_;
   std::vector<Extents> first_entries_;
+  // For the iteration's number, and for each scanned operand.
+  std::vector<Storage*> device_entries_;
+  bool reads_iteration_ = false;
   Extents extents_;
   int64_t iteration_ = 0;
 };

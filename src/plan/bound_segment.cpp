@@ -13,9 +13,16 @@ BoundSegment::BoundSegment(const Plan& plan, const Segment& segment, const Choic
   for (const std::string& symbol : segment.symbols)
     key.push_back(sizes[symbol] = workspace.sizes.at(symbol));
   check_known(segment.checks, sizes);
-  lay_out(plan.graph, segment);
-  for (const ValueId value : segment.generated)
-    generated.push_back(evaluate_op(plan.graph.producer(value).op, {}, sizes)[0]);
+  lay_out(plan.graph, segment, workspace.queue ? Queue::kAlignment : kAlignment);
+  for (const ValueId value : segment.generated) {
+    const Tensor tensor = evaluate_op(plan.graph.producer(value).op, {}, sizes)[0];
+    generated.push_back(workspace.queue ? on_device(tensor, *workspace.queue) : tensor);
+  }
+  if (plan.accelerator) {
+    const auto steps = std::span(plan.steps).first(segment.end_step).subspan(segment.first_step);
+    kernels = bind_on_device(*plan.accelerator, steps, sizes, choices, workspace);
+    return;
+  }
   for (size_t i = segment.first_step; i < segment.end_step; ++i) {
     const Step& step = plan.steps[i];
     const int64_t rows = step.definition->program.space.rows.evaluate(sizes);
@@ -23,7 +30,7 @@ BoundSegment::BoundSegment(const Plan& plan, const Segment& segment, const Choic
   }
 }
 
-void BoundSegment::lay_out(const Graph& graph, const Segment& segment) {
+void BoundSegment::lay_out(const Graph& graph, const Segment& segment, int64_t alignment) {
   std::vector<Lifetime> passing;
   for (const Buffer& buffer : segment.buffers) {
     const Type& type = graph.type(buffer.value);
@@ -33,12 +40,12 @@ void BoundSegment::lay_out(const Graph& graph, const Segment& segment) {
                      [&] { return element_count(evaluate(type.shape, sizes)); });
     places.push_back({buffer.value, buffer.is_kept, kept_bytes});
     if (buffer.is_kept) {
-      kept_bytes = checked_add(static_cast<int64_t>(kept_bytes), round_up(bytes, kAlignment));
+      kept_bytes = checked_add(static_cast<int64_t>(kept_bytes), round_up(bytes, alignment));
     } else {
       passing.push_back({static_cast<size_t>(bytes), buffer.first, buffer.last});
     }
   }
-  const ArenaLayout layout = lay_out_arena(passing);
+  const ArenaLayout layout = lay_out_arena(passing, alignment);
   arena_bytes = layout.bytes;
   std::map<ValueId, Place> wholes;
   size_t next = 0;

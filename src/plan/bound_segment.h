@@ -1,8 +1,7 @@
 // A segment at known sizes: its kernels, and where its values lie.
 #pragma once
 
-#include "plan/choices.h"
-#include "plan/workspace.h"
+#include "plan/device_steps.h"
 
 namespace quench {
 
@@ -29,9 +28,10 @@ struct BoundSegment {
   // For each of Segment::generated.
   std::vector<Tensor> generated;
   std::vector<std::unique_ptr<BoundKernel>> kernels;
+  Replays replays;
 
  private:
-  void lay_out(const Graph& graph, const Segment& segment);
+  void lay_out(const Graph& graph, const Segment& segment, int64_t alignment);
 };
 
 }  // namespace quench

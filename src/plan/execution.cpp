@@ -16,7 +16,10 @@ Execution::Execution(const Plan& plan, const Choices& choices, Workspace& worksp
     : plan_(plan), choices_(choices), workspace_(workspace), addresses_(plan.graph.values.size()) {
   for (const Node& node : plan.graph.nodes) {
     if (node.as<Input>() != nullptr) inputs_.push_back(node.output);
-    if (const auto* constant = node.as<Const>()) addresses_[node.output] = constant->stored.data();
+    if (const auto* constant = node.as<Const>()) {
+      addresses_[node.output] =
+          workspace.queue ? workspace.queue->constant(constant->stored) : constant->stored.data();
+    }
     step_inputs_.reserve(node.inputs.size());
     step_outputs_.reserve(node.output_count);
   }
@@ -45,7 +48,7 @@ void Execution::run(std::span<const std::byte* const> inputs) {
   }
 }
 
-const BoundSegment& Execution::bind(const Segment& segment, SegmentState& state) {
+BoundSegment& Execution::bind(const Segment& segment, SegmentState& state) {
   const auto known = std::ranges::find_if(state.recent, [&](const BoundSegment& bound) {
     return std::ranges::equal(bound.key, state.sizes, {}, {},
                               [](const int64_t* size) { return *size; });
@@ -60,13 +63,14 @@ const BoundSegment& Execution::bind(const Segment& segment, SegmentState& state)
 }
 
 void Execution::run_segment(const Segment& segment, SegmentState& state) {
-  const BoundSegment& bound = bind(segment, state);
+  BoundSegment& bound = bind(segment, state);
   const std::byte* arena = workspace_.arena.reserve(bound.arena_bytes);
   const std::byte* kept = state.kept->reserve(bound.kept_bytes);
   for (const BoundSegment::Place& place : bound.places)
     addresses_[place.value] = (place.is_kept ? kept : arena) + place.offset;
   for (size_t i = 0; i < segment.generated.size(); ++i)
     addresses_[segment.generated[i]] = bound.generated[i].data();
+  if (workspace_.queue && !workspace_.hook) return replay(segment, bound);
   for (size_t i = 0; i < bound.kernels.size(); ++i) {
     const Step& step = plan_.steps[segment.first_step + i];
     if (workspace_.hook) {
@@ -77,20 +81,39 @@ void Execution::run_segment(const Segment& segment, SegmentState& state) {
   }
 }
 
-void Execution::run_step(const Step& step, const BoundKernel& kernel) {
+void Execution::replay(const Segment& segment, BoundSegment& bound) {
+  replay_addresses_.assign(1, workspace_.device_scratch.data());
+  for (size_t i = segment.first_step; i < segment.end_step; ++i) {
+    const Node& node = plan_.graph.nodes[plan_.steps[i].node];
+    for (const ValueId input : node.inputs) replay_addresses_.push_back(addresses_[input]);
+    for (int k = 0; k < node.output_count; ++k)
+      replay_addresses_.push_back(addresses_[node.output + k]);
+  }
+  const auto run_one = [&](size_t i) {
+    run_step(plan_.steps[segment.first_step + i], *bound.kernels[i]);
+  };
+  bound.replays.run(*workspace_.queue, bound.kernels, replay_addresses_, std::cref(run_one));
+}
+
+Launch Execution::launch_of(const Step& step, Fault& fault) {
   const Node& node = plan_.graph.nodes[step.node];
   step_inputs_.clear();
   step_outputs_.clear();
   for (const ValueId input : node.inputs) step_inputs_.push_back(addresses_[input]);
   for (int i = 0; i < node.output_count; ++i)
     step_outputs_.push_back(const_cast<std::byte*>(addresses_[node.output + i]));
-  with_context(
-      [&] { return "node " + label_of(step.sources); },
-      [&] {
-        Fault fault;
-        kernel.run({step_inputs_, step_outputs_, workspace_.pool, workspace_.scratch, fault});
-        if (fault.raised) fail_on_index(fault.index, fault.size);
-      });
+  device_scratch_ = workspace_.device_scratch.data();
+  return {step_inputs_, step_outputs_, workspace_.pool,
+          workspace_.queue ? std::span(&device_scratch_, 1) : std::span(workspace_.scratch), fault};
+}
+
+void Execution::run_step(const Step& step, const BoundKernel& kernel) {
+  with_context([&] { return "node " + label_of(step.sources); },
+               [&] {
+                 Fault fault;
+                 kernel.run(launch_of(step, fault));
+                 if (fault.raised) fail_on_index(fault.index, fault.size);
+               });
 }
 
 }  // namespace quench

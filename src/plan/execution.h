@@ -30,8 +30,11 @@ class Execution {
     std::unique_ptr<Barrier> barrier;
   };
 
-  const BoundSegment& bind(const Segment& segment, SegmentState& state);
+  BoundSegment& bind(const Segment& segment, SegmentState& state);
   void run_segment(const Segment& segment, SegmentState& state);
+  void replay(const Segment& segment, BoundSegment& bound);
+  // It is valid until the next call.
+  Launch launch_of(const Step& step, Fault& fault);
   void run_step(const Step& step, const BoundKernel& kernel);
 
   const Plan& plan_;
@@ -43,6 +46,8 @@ class Execution {
   std::vector<const std::byte*> addresses_;
   std::vector<const std::byte*> step_inputs_;
   std::vector<std::byte*> step_outputs_;
+  std::byte* device_scratch_ = nullptr;
+  std::vector<const std::byte*> replay_addresses_;
 };
 
 // A step whose operands are ready, as a hook sees it. It is valid until a run at other sizes.
@@ -60,16 +65,19 @@ class StepRun {
   // With the kernel that was chosen for it.
   void run() const { run(*kernel_); }
 
-  // Copies, as flat lists.
-  std::vector<Tensor> results() const;
+  // These three are for a plan with an accelerator. The first gives null if it is not available.
+  std::unique_ptr<DeviceKernel> bind(const DeviceCandidate& candidate) const;
+  std::unique_ptr<BoundKernel> bind_through_host() const;
+  double seconds(const DeviceKernel& kernel) const;
+  // Runs the chosen kernel, on any device, and gives its time.
+  double seconds() const;
+
+  // Copies on the host, as flat lists. Of one with over `most_bytes`, a few stretches may do.
+  std::vector<Tensor> results(size_t most_bytes = SIZE_MAX) const;
   void fill_results(std::byte byte) const;
 
  private:
-  struct Result {
-    DType dtype = DType::kF32;
-    std::vector<std::span<std::byte>> slabs;
-  };
-  std::vector<Result> locate_results() const;
+  std::byte* result_address(size_t index) const;
 
   Execution* execution_;
   const BoundSegment* segment_;

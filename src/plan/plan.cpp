@@ -9,6 +9,8 @@
 namespace quench {
 namespace {
 
+Plan plan_for(Graph fused, const Backend& backend, std::shared_ptr<Accelerator> accelerator);
+
 class Planner {
  public:
   Planner(Plan& plan, const Backend& backend)
@@ -75,7 +77,7 @@ class Planner {
     }
     collect_symbols(node.op, symbols_);
     plan_.steps.push_back({index, node.sources, definition, backend_.candidates(definition),
-                           hash_text(print(*body, {.sources = false}).text)});
+                           hash_text(print(*body, {.sources = false}).text), plan_.steps.size()});
   }
 
   void add_barrier(size_t index) {
@@ -83,7 +85,7 @@ class Planner {
     for (const ValueId input : node.inputs) read(input, true);
     segment().barrier = index;
     for (const Graph* body : bodies_of(node.op))
-      segment().bodies.push_back(make_plan(*body, backend_));
+      segment().bodies.push_back(plan_for(*body, backend_, plan_.accelerator));
     end_segment();
     for (const std::string& symbol : defined_symbols(node.op))
       first_segment_with_[symbol] = plan_.segments.size();
@@ -150,12 +152,16 @@ class Planner {
   std::map<std::string, size_t> first_segment_with_;
 };
 
+Plan plan_for(Graph fused, const Backend& backend, std::shared_ptr<Accelerator> accelerator) {
+  Plan plan = {std::move(fused), {}, {}, backend.machine(), std::move(accelerator)};
+  Planner(plan, backend).make();
+  return plan;
+}
+
 }  // namespace
 
 Plan make_plan(Graph fused, const Backend& backend) {
-  Plan plan = {std::move(fused), {}, {}, backend.machine()};
-  Planner(plan, backend).make();
-  return plan;
+  return plan_for(std::move(fused), backend, backend.accelerator());
 }
 
 std::vector<const Step*> all_steps(const Plan& plan) {

@@ -13,6 +13,8 @@ struct Step {
   std::vector<Candidate> candidates;
   // Equal for steps that differ only in their inputs' values.
   uint64_t hash = 0;
+  // Its place among its plan's steps.
+  size_t number = 0;
 };
 
 // The memory of a step's result, or of a Concat.
@@ -59,6 +61,8 @@ struct Plan {
   // At least one.
   std::vector<Segment> segments;
   std::string machine;
+  // None for the CPU. The plans of bodies share it.
+  std::shared_ptr<Accelerator> accelerator = {};
 };
 
 Plan make_plan(Graph fused, const Backend& backend);

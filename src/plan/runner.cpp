@@ -12,19 +12,37 @@ constexpr size_t kMostShapes = 64;
 }  // namespace
 
 std::span<const Tensor> Runner::run(std::span<const Tensor> inputs) {
-  if (std::ranges::any_of(inputs, [&](const Tensor& input) { return workspace_.holds(input); })) {
+  if (!workspace_.queue &&
+      std::ranges::any_of(inputs, [&](const Tensor& input) { return workspace_.holds(input); })) {
     std::vector<Tensor> copies;
     for (const Tensor& input : inputs)
       copies.push_back(workspace_.holds(input) ? input.clone() : input);
     return run(copies);
   }
   Shaped& shaped = find_shapes(inputs);
-  for (const auto& [symbol, size] : shaped.sizes) workspace_.sizes[symbol] = size;
   addresses_.clear();
-  for (const Tensor& input : inputs) addresses_.push_back(input.data());
+  if (workspace_.queue) {
+    transfers_.upload(inputs, addresses_);
+  } else {
+    for (const Tensor& input : inputs) addresses_.push_back(input.data());
+  }
+  execute(shaped);
+  if (workspace_.queue) transfers_.download(shaped.outputs);
+  return shaped.outputs;
+}
+
+std::span<const Tensor> Runner::run_on_device(std::span<const Tensor> inputs) {
+  Shaped& shaped = find_shapes(inputs);
+  addresses_.clear();
+  transfers_.adopt(inputs, addresses_);
+  execute(shaped);
+  return shaped.outputs;
+}
+
+void Runner::execute(Shaped& shaped) {
+  for (const auto& [symbol, size] : shaped.sizes) workspace_.sizes[symbol] = size;
   execution_.run(addresses_);
   for (size_t i = 0; i < shaped.outputs.size(); ++i) point_at_output(i, shaped.outputs[i]);
-  return shaped.outputs;
 }
 
 Runner::Shaped& Runner::find_shapes(std::span<const Tensor> inputs) {

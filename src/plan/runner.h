@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/execution.h"
+#include "plan/transfers.h"
 
 namespace quench {
 
@@ -9,7 +10,10 @@ namespace quench {
 class Runner {
  public:
   Runner(const Plan& plan, const Choices& choices, int threads)
-      : plan_(plan), workspace_(threads), execution_(plan, choices, workspace_) {}
+      : plan_(plan),
+        workspace_(threads, plan.accelerator.get()),
+        execution_(plan, choices, workspace_),
+        transfers_(workspace_) {}
 
   int threads() const { return workspace_.pool.threads(); }
   void set_hook(StepHook hook) { workspace_.hook = std::move(hook); }
@@ -18,6 +22,11 @@ class Runner {
   // were seen lately, nothing is allocated, unless an input is an earlier output: that is copied.
   std::span<const Tensor> run(std::span<const Tensor> inputs);
 
+  // Null on the CPU.
+  Queue* queue() const { return workspace_.queue.get(); }
+  // As run(), with inputs and outputs in the device's memory. It does not wait for the queue.
+  std::span<const Tensor> run_on_device(std::span<const Tensor> inputs);
+
  private:
   struct Shaped {
     std::vector<std::pair<DType, Extents>> types;
@@ -25,12 +34,15 @@ class Runner {
     std::vector<Tensor> outputs;
   };
 
+  // On the inputs at `addresses_`.
+  void execute(Shaped& shaped);
   Shaped& find_shapes(std::span<const Tensor> inputs);
   void point_at_output(size_t index, Tensor& tensor) const;
 
   const Plan& plan_;
   Workspace workspace_;
   Execution execution_;
+  Transfers transfers_;
   // The last used first.
   std::list<Shaped> recent_;
   std::vector<const std::byte*> addresses_;

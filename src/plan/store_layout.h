@@ -24,6 +24,10 @@ class StoreLayout {
     return is_even() ? count : std::min(count, slab_rows_ - row % slab_rows_);
   }
 
+  // From the output's first byte through its last, gaps included.
+  int64_t extent() const { return rows_ == 0 ? 0 : offset_of(rows_ - 1) + row_bytes_; }
+  bool has_gaps() const { return extent() != rows_ * row_bytes_; }
+
   // Equally long runs of adjacent bytes, in order, of an output that starts at `data`.
   std::vector<std::span<std::byte>> slabs_at(std::byte* data) const;
 

@@ -106,6 +106,10 @@ ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
     model.choices.entries.push_back(
         {entry.at("step"), entry.at("rows"), entry.at("threads"), entry.at("candidate")});
   }
+  for (const Json& entry : manifest.value("kernels", Json::array())) {
+    const SharedBytes image = {read_section(file.bytes, entry), {}};
+    model.kernels.push_back({entry.at("key"), std::string(image.text())});
+  }
   return model;
 }
 
@@ -156,6 +160,10 @@ size_t write_model_file(const std::filesystem::path& path, const ModelFile& mode
                                   {"rows", choice.rows},
                                   {"threads", choice.threads},
                                   {"candidate", choice.candidate}});
+  }
+  for (const KernelImage& kernel : model.kernels) {
+    manifest["kernels"].push_back(add_section(bytes_of(kernel.image)));
+    manifest["kernels"].back()["key"] = kernel.key;
   }
   const std::string manifest_text = manifest.dump();
 

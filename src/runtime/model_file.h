@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "plan/accelerator.h"
 #include "plan/choices.h"
 
 namespace quench {
@@ -17,6 +18,8 @@ struct ModelFile {
   std::vector<std::string> frozen_inputs = {};
   // Of what is not quantized.
   std::string precision = "f32";
+  // For a GPU.
+  std::vector<KernelImage> kernels = {};
 };
 
 // Whether the file starts as a .qnch file does.

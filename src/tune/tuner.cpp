@@ -4,42 +4,17 @@
 #include <cmath>
 #include <map>
 
-#include "base/arrays.h"
 #include "base/stopwatch.h"
 #include "plan/trial.h"
+#include "tune/agreement.h"
+#include "tune/device_tuner.h"
 
 namespace quench {
 namespace {
 
-// A candidate must beat the default by more than the noise.
-constexpr double kLeastGain = 0.985;
 // One whose fastest of a few timings is this far behind the best median is dropped.
 constexpr double kLaggard = 1.15;
 constexpr size_t kTimingsBeforeDropping = 3;
-
-// Finite floats to 80 dB; anything else exactly.
-bool agrees(const Tensor& result, const Tensor& expected) {
-  if (identical(result, expected)) return true;
-  if (!is_float(expected.dtype())) return false;
-  const std::vector<double> got = to_doubles(result);
-  const std::vector<double> wanted = to_doubles(expected);
-  double signal = 0;
-  double noise = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    if (!std::isfinite(wanted[i])) {
-      if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) return false;
-      continue;
-    }
-    signal += wanted[i] * wanted[i];
-    noise += (got[i] - wanted[i]) * (got[i] - wanted[i]);
-  }
-  return noise <= signal * 1e-8;
-}
-
-double median_of(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 // The candidates of steps that are alike.
 struct Contest {
@@ -174,7 +149,8 @@ class Tuner {
       // What a candidate fails to write must not look right.
       run.fill_results(std::byte{0x7f});
       run.run(*entrant.kernels[candidate]);
-      if (std::ranges::equal(run.results(), expected, agrees)) agreeing.push_back(candidate);
+      if (!disagreement(run.results(), expected, Tolerance::kOrderOfSums))
+        agreeing.push_back(candidate);
     }
     run.run();
     return agreeing;
@@ -202,7 +178,13 @@ class Tuner {
 
 }  // namespace
 
+double median_of(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 TuningResult tune(const Plan& plan, std::span<const Tensor> inputs, const TuningOptions& options) {
+  if (plan.accelerator) return tune_on_device(plan, inputs, options);
   if (std::ranges::all_of(all_steps(plan),
                           [](const Step* step) { return step->candidates.size() == 1; })) {
     return {{plan.machine, {}}, {}};

@@ -7,6 +7,11 @@
 
 namespace quench {
 
+// A candidate must beat the default by more than the noise.
+inline constexpr double kLeastGain = 0.985;
+
+double median_of(std::vector<double> values);
+
 struct CandidateTiming {
   std::string name;
   // The median. None if its result differed from the default's, or time ran out before its turn.
@@ -38,7 +43,7 @@ struct TuningOptions {
 
 // Runs the whole plan again and again, with candidates taking turns at each step. So every timing
 // has weights as cold, and activations as warm, as a real run has. Steps that
-// these inputs do not reach keep their default.
+// these inputs do not reach keep their default. For a device, see device_tuner.h.
 TuningResult tune(const Plan& plan, std::span<const Tensor> inputs, const TuningOptions& options);
 
 }  // namespace quench

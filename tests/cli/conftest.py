@@ -1,4 +1,8 @@
-"""What the tests of the command line share. QUENCH names the program under test."""
+"""What the tests of the command line share.
+
+QUENCH names the program under test. With QUENCH_TEST_DEVICE=cuda, models run there, in one
+quench_server for each of pytest's processes.
+"""
 
 import itertools
 import json
@@ -11,10 +15,13 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
+from server import run_in_server
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("QUENCH", CHECKOUT / "build" / "quench")).resolve()
+DEVICE = os.environ.get("QUENCH_TEST_DEVICE", "cpu")
 
 Arrays = dict[str, np.ndarray]
 
@@ -23,19 +30,30 @@ class RefusedError(Exception):
     """The program failed in the orderly way: with status 1 and this message."""
 
 
+def on_device(words: list[str]) -> list[str]:
+    """The same command, with whatever runs the model on DEVICE."""
+    runs_model = words[:1] in (["run"], ["eval"]) or "--calib" in words
+    if not runs_model or "--device" in words:
+        return words
+    is_tuned = len(words) > 1 and words[1].endswith(".onnx") and "--tune" not in words
+    return [*words, "--device", DEVICE, *(["--tune", "off"] if is_tuned else [])]
+
+
 class Quench:
     """Runs the program, keeping the files that it reads and writes in one folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._program = Path(os.environ.get("QUENCH", CHECKOUT / "build" / "quench")).resolve()
         self._folder = folder
         self._numbers = itertools.count()
 
     def attempt(
         self, *arguments: str | Path, environment: Mapping[str, str] = {}
     ) -> subprocess.CompletedProcess[str]:
+        if DEVICE != "cpu" and not environment:
+            server = PROGRAM.with_name("quench_server")
+            return run_in_server(server, on_device([str(word) for word in arguments]), self._folder)
         return subprocess.run(
-            [self._program, *arguments],
+            [PROGRAM, *arguments],
             env={**os.environ, **environment},
             cwd=self._folder,
             capture_output=True,
