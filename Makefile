@@ -3,12 +3,12 @@
 #   make                                  build/quench
 #   make demo [MODEL=path [DATA=path]]    quantize, check and time a model
 #   make test                             the tests
-#   make test-cuda                        the GPU's tests, with kernels compiled for every architecture
+#   make test-cuda                        the GPU's tests; without a GPU, its kernels compiled for every kind
 #   make test-all                         both, then under the sanitizers and built by clang
 #   make lint                             formatting, static checks and the direction of includes
 #   make format                           rewrite the sources as `make lint` wants them
 #   make bench DATA=folder [PYTHON=path]  compare with other runtimes; PYTHON has them installed
-#   make bench-cuda                       time the GPU's kernels beside cuBLASLt
+#   make bench-cuda [PYTHON=path]         compare with torch.compile and torchao on a GPU
 #
 # WERROR=ON turns compiler warnings into errors.
 
@@ -30,7 +30,8 @@ LINTERS := $(VENV)/lint/bin
 CPP_FILES = $(call sources,include src cli tests bench,%.h %.cpp %.cuh)
 TYPED_PYTHON_FILES = $(call sources,bench demo scripts,%.py)
 BENCH_PYTHON = $(if $(value PYTHON),$(call quote,$(value PYTHON)),$(VENV)/bench/bin/python)
-CUDA_TESTS = XDG_CACHE_HOME=$(call quote,$(CURDIR)/build/cache) build/quench_cuda_tests --gtest_brief=1
+TEST_PROGRAMS := quench quench_cuda_tests quench_server quench_fake_driver
+OWN_CACHE = XDG_CACHE_HOME=$(call quote,$(CURDIR)/build/cache)
 
 export ORT_DISABLE_TELEMETRY := 1
 
@@ -47,9 +48,9 @@ demo: all
 test:
 	@scripts/install.sh build tests python
 	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
-	cmake --build build --target quench quench_tests quench_cuda_tests
+	cmake --build build --target $(TEST_PROGRAMS) quench_tests
 	build/quench_tests --gtest_brief=1
-	$(CUDA_TESTS) --gtest_filter='-OtherArchitectures.*'
+	$(OWN_CACHE) build/quench_cuda_tests --gtest_brief=1 --gtest_filter='-OtherArchitectures.*'
 	@scripts/make_venv.sh $(VENV)/test tests/cli/requirements.txt
 	QUENCH=$(call quote,$(CURDIR)/build/quench) $(VENV)/test/bin/python -m pytest -q tests/cli tests/scripts
 
@@ -57,9 +58,10 @@ test:
 test-cuda:
 	@scripts/install.sh build tests python
 	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
-	cmake --build build --target quench_cuda_tests
+	cmake --build build --target $(TEST_PROGRAMS)
 	@scripts/make_venv.sh $(VENV)/cuda tests/cuda/requirements.txt
-	VIRTUAL_ENV=$(call quote,$(CURDIR)/$(VENV)/cuda) $(CUDA_TESTS)
+	$(OWN_CACHE) VIRTUAL_ENV=$(call quote,$(CURDIR)/$(VENV)/cuda) \
+	  scripts/test_cuda.sh build $(VENV)/cuda/bin/python
 
 test-all: test test-cuda test-sanitizers test-thread-sanitizer test-clang
 
@@ -98,11 +100,9 @@ bench:
 	$(BENCH_PYTHON) bench/compare.py $(call option,--data,DATA)
 	$(BENCH_PYTHON) bench/compare_float.py $(call option,--data,DATA)
 
-bench-cuda:
-	@scripts/install.sh build benchmarks
-	@$(call configure,release,-DQUENCH_BUILD_BENCHMARKS=ON)
-	cmake --build build --target quench_cuda_bench
-	build/quench_cuda_bench
+bench-cuda: all
+	@$(if $(value PYTHON),,scripts/make_venv.sh $(VENV)/bench bench/requirements.txt)
+	$(BENCH_PYTHON) bench/compare_cuda.py
 
 clean:
 	rm -rf build build-clang build-sanitizers build-thread-sanitizer

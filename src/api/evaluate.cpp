@@ -109,7 +109,7 @@ void add_layers(const Model& model, const Model& reference, const Dataset& data,
                 const EvaluationOptions& options, Evaluation& evaluation) {
   const Graph& quantized = model.state().file.graph;
   const Graph& exact = reference.state().file.graph;
-  const std::unique_ptr<Backend> backend = local_backend();
+  const std::unique_ptr<Backend> backend = backend_for({}, model.device(), "f32");
   const WatchOptions watch = {options.threads, options.mask, [&](double done) {
                                 if (options.progress) options.progress("measuring layers", done);
                               }};

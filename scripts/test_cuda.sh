@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# test_cuda.sh BUILD_FOLDER PYTHON: all tests of the GPU back end, with the programs in that folder.
+set -euo pipefail
+build=$(realpath "$1")
+python=$2
+export QUENCH=$build/quench
+tests=$(dirname "$0")/../tests/cli
+
+pytest() { "$python" -m pytest -q -n auto "$@"; }
+
+"$build/quench_cuda_tests" --gtest_brief=1
+QUENCH_TEST_ARCHITECTURES=80,86,89,90 pytest -rs "$tests"/test_cuda_*.py
+
+if ! "$QUENCH" doctor | grep '^cuda:0 .*multiprocessors'; then
+  echo "skipped, as there is no GPU: the other suites on the GPU, and compute-sanitizer"
+  [[ -z ${QUENCH_REQUIRE_GPU+set} ]]
+  exit
+fi
+
+# Those that are left out are about the command line itself, or have run above.
+QUENCH_TEST_DEVICE=cuda pytest "$tests" --ignore-glob='*/test_cuda_*' --ignore="$tests/test_commands.py"
+
+if ! command -v compute-sanitizer >/dev/null; then
+  echo "skipped, as it is not on the PATH: compute-sanitizer, of NVIDIA's CUDA toolkit"
+  exit
+fi
+# Some tests make calls that the driver must refuse, and one fills gigabytes.
+for tool in memcheck racecheck synccheck; do
+  compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
+    "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='-*OutOfMemory*:*Billion*'
+done
