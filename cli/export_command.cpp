@@ -1,10 +1,30 @@
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
 #include "commands.h"
-#include "quench/error.h"
+#include "files.h"
+#include "quench/export.h"
 
 namespace quench::cli {
 
-void export_command(const Arguments& /*arguments*/, Console& /*console*/) {
-  throw Error(ErrorCode::kInvalidArgument, "export is not built yet");
+void export_command(const Arguments& arguments, Console& console) {
+  check_output(arguments);
+  // Kernels leave no trace in the result, so choosing them would be wasted time.
+  Arguments untuned = arguments;
+  untuned.compile.tune = "off";
+  const ExportReport report = export_onnx(open_model(untuned, console), arguments.output);
+  console.end_progress();
+  if (arguments.json) {
+    Json object = {
+        {"output", arguments.output.string()}, {"opset", report.opset}, {"bytes", report.bytes}};
+    if (!report.data_file.empty()) object["data_file"] = report.data_file.string();
+    print_json(object);
+  } else if (!arguments.quiet) {
+    fmt::print("wrote {}{}: opset {}, {:.1f} MB\n", arguments.output.string(),
+               report.data_file.empty() ? "" : " and " + report.data_file.string(), report.opset,
+               static_cast<double>(report.bytes) / 1e6);
+  }
 }
 
 }  // namespace quench::cli

@@ -4,6 +4,7 @@
 #include "quench/compile.h"
 #include "quench/data.h"
 #include "quench/error.h"
+#include "quench/export.h"
 #include "quench/files.h"
 #include "quench/measure.h"
 #include "quench/model.h"

@@ -9,6 +9,7 @@
 #include "onnx/arguments.h"
 #include "onnx/logarithm.h"
 #include "onnx/operators.h"
+#include "onnx/quantization.h"
 
 namespace quench::onnx {
 namespace {
@@ -150,6 +151,12 @@ Value is_infinite(Builder& b, const OnnxNode& node) {
   return map(kOr, detect("detect_positive", kInfinity), detect("detect_negative", -kInfinity));
 }
 
+Value converted(const OnnxNode& node, DType dtype) {
+  const bool overflows = dtype == DType::kE4M3 && node.integer("saturate", 1) == 0;
+  return cast(overflows ? with_nan_beyond_e4m3(cast(node.input(0), DType::kF32)) : node.input(0),
+              dtype);
+}
+
 // The first opsets name the type, and later ones number it.
 Value cast_to(Builder& /*b*/, const OnnxNode& node) {
   constexpr std::string_view kNames[] = {"",        "FLOAT",  "UINT8",  "INT8",   "UINT16",
@@ -158,11 +165,11 @@ Value cast_to(Builder& /*b*/, const OnnxNode& node) {
   const std::string_view name = node.text("to", "");
   const int64_t number =
       name.empty() ? node.integer("to") : std::ranges::find(kNames, name) - std::begin(kNames);
-  return cast(node.input(0), dtype_of(number));
+  return converted(node, dtype_of(number));
 }
 
 Value cast_like(Builder& /*b*/, const OnnxNode& node) {
-  return cast(node.input(0), node.input(1).dtype());
+  return converted(node, node.input(1).dtype());
 }
 
 Value bit_cast(Builder& b, const OnnxNode& node) {

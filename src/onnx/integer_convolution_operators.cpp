@@ -1,98 +1,72 @@
-// Convolutions of bytes. Their sums are exact.
+// Convolutions of bytes.
 #include "base/arrays.h"
-#include "base/fail.h"
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "ir/windows.h"
+#include "onnx/arguments.h"
 #include "onnx/convolution_operators.h"
+#include "onnx/quantization.h"
 #include "onnx/sliding.h"
 
 namespace quench::onnx {
 namespace {
 
-using enum ScalarOp;
-
-// A scale or zero point, for the whole tensor or for each of `channels`.
-Value parameter(Value values, const Dim& channels) {
-  if (values.rank() > 1) need_rank(values, 1);
-  return broadcast_to(values, {channels});
-}
-
-struct Bytes {
-  Value values;
-  // For each index along the last axis, or one for all.
-  Value zero_point;
-
-  // The same numbers in that type.
-  Bytes as(DType dtype) const {
-    const auto flipped = [&](Value x) {
-      return cast(map(kBitXor, cast(x, DType::kU8), x.builder().scalar(DType::kU8, 128)), dtype);
-    };
-    return values.dtype() == dtype ? *this : Bytes{flipped(values), flipped(zero_point)};
+// Sums of (x - zero_point) * weights, for u8 by i8.
+Value sums_about(Conv op, Value x, Value zero_point, Value weights) {
+  Builder& b = x.builder();
+  if (const std::optional<double> known = uniform_value(zero_point)) {
+    op.summing.zero_point = static_cast<int64_t>(*known);
+    return b.add(op, {x, weights});
   }
-  Value centred(DType dtype) const { return cast(values, dtype) - cast(zero_point, dtype); }
-};
+  const Value column_sums = reshape(
+      along_axes(cast(weights, DType::kI32), {0}, Reduce{ScalarOp::kAdd}), {weights.dim(1)});
+  const Value excess =
+      (cast(zero_point, DType::kI32) + static_cast<double>(-op.summing.zero_point)) * column_sums;
+  x = with_padding_inside(x, op.sliding, zero_point);
+  return b.add(op, {x, weights}) - excess;
+}
 
-Bytes bytes_of(const OnnxNode& node, Value values, size_t zero_point, const Dim& channels) {
-  const DType dtype = values.dtype();
-  const Value zero =
-      node.has_input(zero_point) ? node.input(zero_point) : values.builder().scalar(dtype, 0);
-  if ((dtype != DType::kU8 && dtype != DType::kI8) || zero.dtype() != dtype) {
-    fail(ErrorCode::kInvalidModel,
-         "it needs bytes with zero points of their type, but has {} and {}", name_of(dtype),
-         name_of(zero.dtype()));
+// For each output, the sum of x - zero_point over what it reads. A convolution is the quickest way.
+Value window_sums(const Convolution& conv, Value x, Value zero_point) {
+  Builder& b = x.builder();
+  const int64_t groups = conv.op.groups;
+  Value ones = broadcast_to(b.scalar(DType::kI8, 1), {conv.weights.dim(0), groups});
+  if (const std::optional<Extents> shape = static_extents(ones.shape()))
+    ones = b.constant(strided_copy(tensor_of(DType::kI8, {}, {{1}}), *shape, {{0, 0}}));
+  const Value sums = sums_about(conv.op, x, zero_point, ones);
+  const Dim& outputs = conv.weights.dim(1);
+  if (groups == 1 || outputs == groups) return sums;
+  return gather(sums, b.add(Iota{outputs}) / size_value(b, floor_div(outputs, groups)),
+                sums.rank() - 1);
+}
+
+Value conv_integer(Builder& /*b*/, const OnnxNode& node) {
+  const Value x = as_bytes_of(DType::kU8, node.input(0));
+  const Convolution conv = convolution_of(node, x, as_bytes_of(DType::kI8, node.input(1)));
+  const Value x_zero =
+      as_bytes_of(DType::kU8, reshape(zero_point_input(node, 2, node.input(0)), {}));
+  const Value weights_zero = broadcast_to(
+      as_bytes_of(DType::kI8, zero_point_input(node, 3, node.input(1))), {conv.weights.dim(1)});
+  if (uniform_value(weights_zero) == 0)
+    return channels_first(sums_about(conv.op, conv.x, x_zero, conv.weights));
+  const Value windows = window_sums(conv, conv.x, x_zero);
+  const Value sums = sums_about(conv.op, conv.x, x_zero, conv.weights);
+  return channels_first(sums - windows * cast(weights_zero, DType::kI32));
+}
+
+// ONNX Runtime's own form may have its channels last.
+Value q_linear_conv(Builder& b, const OnnxNode& node) {
+  const bool is_last = node.integer("channels_last", 0) != 0;
+  const Value x = dequantized_input(node, 0);
+  need_rank(x, std::max(x.rank(), 3));
+  const Convolution conv =
+      convolution_of(node, is_last ? channels_first(x) : x, dequantized_input(node, 3, 0));
+  Value y = b.add(conv.op, {conv.x, conv.weights});
+  if (node.has_input(8)) {
+    const Value scale = as_real(scalar_input(node, 1)) * flattened(as_real(node.input(4)));
+    y = y + cast(shaped_as(node.input(8), {y.dim(-1)}, "the bias"), y.dtype()) * scale;
   }
-  return {values, parameter(zero, channels)};
-}
-
-// Through the 8-bit product, which subtracts 128 from x; the rest of each zero point follows it.
-Value multiply_windows(const Bytes& x, const Bytes& weights, const Sliding& sliding) {
-  Builder& b = x.values.builder();
-  const Dim& depth = weights.values.dim(0);
-  const Value windows = windows_of(x.values, sliding, x.zero_point);
-  Shape shape(windows.shape().begin(), windows.shape().end() - 1);
-  shape.back() = depth;
-  const Value rows = reshape(windows, shape);
-  const Value column_sums =
-      reshape(along_axes(weights.centred(DType::kI32), {0}, Reduce{kAdd}), {weights.values.dim(1)});
-  const Value sums =
-      matmul(rows, weights.values) - (cast(x.zero_point, DType::kI32) + -128) * column_sums;
-  if (uniform_value(weights.zero_point) == 0) return sums;
-  // A product is the quickest way to the sums of the rows.
-  const Value ones = depth.is_constant()
-                         ? b.constant(tensor_of(DType::kI8, {depth.constant(), 1},
-                                                std::vector<double>(depth.constant(), 1)))
-                         : broadcast_to(b.scalar(DType::kI8, 1), {depth, 1});
-  return sums - matmul(rows, ones) * cast(weights.zero_point, DType::kI32);
-}
-
-// In i32, as [N, M, spatial..].
-Value integer_sums(const OnnxNode& node, size_t weights_input, size_t x_zero, size_t weights_zero) {
-  // No sum of this many products of two differences of bytes exceeds the 24 bits of a float.
-  constexpr int64_t kExactInFloats = (1 << 24) / (255 * 255);
-  const Convolution conv = convolution_of(node, node.input(0), node.input(weights_input));
-  const Bytes x = bytes_of(node, conv.x, x_zero, 1);
-  const Bytes weights = bytes_of(node, conv.weights, weights_zero, conv.weights.dim(1));
-  if (conv.op.groups == 1)
-    return channels_first(
-        multiply_windows(x.as(DType::kU8), weights.as(DType::kI8), conv.op.sliding));
-  const DType dtype =
-      provably_at_most(conv.weights.dim(0), kExactInFloats) ? DType::kF32 : DType::kI32;
-  const Value sums = conv.x.builder().add(conv.op, {x.centred(dtype), weights.centred(dtype)});
-  return channels_first(cast(sums, DType::kI32));
-}
-
-Value conv_integer(Builder& /*b*/, const OnnxNode& node) { return integer_sums(node, 1, 2, 3); }
-
-Value q_linear_conv(Builder& /*b*/, const OnnxNode& node) {
-  const Value sums = channels_last(with_bias(node, 8, integer_sums(node, 3, 2, 5)));
-  const auto floats = [&](size_t input, const Dim& channels) {
-    return parameter(cast(node.input(input), DType::kF32), channels);
-  };
-  const Value scale = floats(1, 1) * floats(4, sums.dim(-1)) / floats(6, 1);
-  const Value rounded = map(kRound, cast(sums, DType::kF32) * scale) + floats(7, 1);
-  // The cast saturates.
-  return channels_first(cast(rounded, node.input(7).dtype()));
+  return quantized_result(node, 6, is_last ? y : channels_first(y), node.input(0).dtype());
 }
 
 }  // namespace
@@ -101,6 +75,7 @@ std::vector<Operator> integer_convolution_operators() {
   return {
       {"ConvInteger", conv_integer},
       {"QLinearConv", q_linear_conv},
+      {"com.microsoft.QLinearConv", q_linear_conv},
   };
 }
 

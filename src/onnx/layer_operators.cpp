@@ -18,6 +18,7 @@ std::vector<Operator> layer_operators() {
            sampling_operators,
            microsoft_operators,
            microsoft_attention_operators,
+           microsoft_quantized_operators,
            group_query_operators,
        }) {
     for (Operator& row : family()) operators.push_back(std::move(row));
@@ -26,8 +27,12 @@ std::vector<Operator> layer_operators() {
 }
 
 Value as_standard(std::string_view name, Builder& b, const OnnxNode& node) {
+  return translate_as(name, b, node)[0];
+}
+
+Results translate_as(std::string_view name, Builder& b, const OnnxNode& node) {
   static const OperatorTable kTable = operator_table();
-  return kTable.at(name).translate(b, node)[0];
+  return kTable.at(name).translate(b, node);
 }
 
 }  // namespace quench::onnx

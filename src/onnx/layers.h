@@ -19,10 +19,16 @@ std::vector<Operator> detection_operators();
 std::vector<Operator> sampling_operators();
 std::vector<Operator> microsoft_operators();
 std::vector<Operator> microsoft_attention_operators();
+std::vector<Operator> microsoft_quantized_operators();
 std::vector<Operator> group_query_operators();
 
 // What a standard operator makes of the node, for those that extend it.
 Value as_standard(std::string_view name, Builder& b, const OnnxNode& node);
+// The same for any operator, with all its results.
+Results translate_as(std::string_view name, Builder& b, const OnnxNode& node);
+
+// com.microsoft.Attention from the product of its first two inputs on, with results of that type.
+Results attention_of_projections(const OnnxNode& node, Value all, DType dtype);
 
 // ---- Operands ----
 

@@ -62,32 +62,10 @@ void add_scale_and_masks(Builder& b, AttentionLayer& layer, const OnnxNode& node
   }
 }
 
-Results attention(Builder& b, const OnnxNode& node) {
-  refuse_attribute(node, "do_rotary");
-  refuse_attribute(node, "past_present_share_buffer");
+Results attention(Builder& /*b*/, const OnnxNode& node) {
   need_rank(node.input(1), 2);
-  const int64_t heads = positive_attribute(node, "num_heads");
-  Shape widths = to_shape(node.integers("qkv_hidden_sizes", {}));
-  if (widths.empty()) widths.assign(3, floor_div(node.input(1).dim(1), 3));
-  if (widths.size() != 3) fail(ErrorCode::kInvalidModel, "it needs three qkv_hidden_sizes");
-  const Dim width = widths[0] + widths[1] + widths[2];
-  Value all =
-      product_of(float_input(node, 0), with_size(float_input(node, 1), 1, width, "the weight"));
-  if (node.has_input(2)) all = all + shaped_as(float_input(node, 2), {width}, "the bias");
-  AttentionLayer layer = {split_heads(columns(all, 0, widths[0]), heads),
-                          split_heads(columns(all, widths[0], widths[1]), heads),
-                          split_heads(columns(all, width - widths[2], widths[2]), heads)};
-  if (node.has_input(4)) {
-    need_rank(node.input(4), 5);
-    const Value past = with_size(float_input(node, 4), 0, 2, "the past");
-    layer.k = concat({{entry(past, 0, 0), layer.k}}, 2);
-    layer.v = concat({{entry(past, 0, 1), layer.v}}, 2);
-  }
-  add_scale_and_masks(b, layer, node, 3, layer.k.dim(2) - layer.q.dim(2));
-  const DType dtype = node.input(0).dtype();
-  std::vector<Value> results = {cast(join_heads(layer.result()), dtype)};
-  if (node.has_output(1)) results.push_back(cast(stacked({{layer.k, layer.v}}, 0), dtype));
-  return results;
+  return attention_of_projections(node, product_of(float_input(node, 0), float_input(node, 1)),
+                                  node.input(0).dtype());
 }
 
 // Queries, keys and values, each with its part of the bias, from any of the forms that they take.
@@ -159,6 +137,32 @@ Value rotary_embedding(Builder& b, const OnnxNode& node) {
 }
 
 }  // namespace
+
+Results attention_of_projections(const OnnxNode& node, Value all, DType dtype) {
+  refuse_attribute(node, "do_rotary");
+  refuse_attribute(node, "past_present_share_buffer");
+  need_rank(all, 3);
+  const int64_t heads = positive_attribute(node, "num_heads");
+  Shape widths = to_shape(node.integers("qkv_hidden_sizes", {}));
+  if (widths.empty()) widths.assign(3, floor_div(all.dim(2), 3));
+  if (widths.size() != 3) fail(ErrorCode::kInvalidModel, "it needs three qkv_hidden_sizes");
+  const Dim width = widths[0] + widths[1] + widths[2];
+  all = with_size(all, 2, width, "the product with the weight");
+  if (node.has_input(2)) all = all + shaped_as(float_input(node, 2), {width}, "the bias");
+  AttentionLayer layer = {split_heads(columns(all, 0, widths[0]), heads),
+                          split_heads(columns(all, widths[0], widths[1]), heads),
+                          split_heads(columns(all, width - widths[2], widths[2]), heads)};
+  if (node.has_input(4)) {
+    need_rank(node.input(4), 5);
+    const Value past = with_size(float_input(node, 4), 0, 2, "the past");
+    layer.k = concat({{entry(past, 0, 0), layer.k}}, 2);
+    layer.v = concat({{entry(past, 0, 1), layer.v}}, 2);
+  }
+  add_scale_and_masks(all.builder(), layer, node, 3, layer.k.dim(2) - layer.q.dim(2));
+  std::vector<Value> results = {cast(join_heads(layer.result()), dtype)};
+  if (node.has_output(1)) results.push_back(cast(stacked({{layer.k, layer.v}}, 0), dtype));
+  return results;
+}
 
 std::vector<Operator> microsoft_attention_operators() {
   return {

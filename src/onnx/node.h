@@ -15,6 +15,11 @@ class OnnxNode {
   OnnxNode(const NodeProto& proto, std::vector<Value> inputs, int64_t opset, TensorReader& tensors)
       : proto_(proto), inputs_(std::move(inputs)), opset_(opset), tensors_(tensors) {}
 
+  // The same attributes, with other inputs.
+  OnnxNode with_inputs(std::vector<Value> inputs) const {
+    return {proto_, std::move(inputs), opset_, tensors_};
+  }
+
   int64_t opset() const { return opset_; }
 
   bool has_input(size_t index) const { return index < inputs_.size() && inputs_[index]; }

@@ -1,6 +1,7 @@
 #include "onnx/sliding.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -79,6 +80,19 @@ void need_room(Value x, const Sliding& sliding) {
          fmt::format("along axis {}, the shape {} with its padding is smaller than a window of {}",
                      i + 2, to_string(x.shape()), to_string(reach))});
   }
+}
+
+Value with_padding_inside(Value x, Sliding& sliding, Value fill) {
+  const int spatial = x.rank() - 2;
+  for (int i = 0; i < spatial; ++i) {
+    const auto margin = [&](Dim& pad) {
+      Shape shape = x.shape();
+      shape[i + 1] = std::exchange(pad, 0);
+      return broadcast_to(fill, shape);
+    };
+    x = concat({{margin(sliding.pads[i]), x, margin(sliding.pads[i + spatial])}}, i + 1);
+  }
+  return x;
 }
 
 Value per_channel(Value values, const Dim& channels, int rank, std::string_view what) {

@@ -30,6 +30,9 @@ Sliding sliding_of(const OnnxNode& node, const Shape& sizes, Shape kernel);
 // it.
 void need_room(Value x, const Sliding& sliding);
 
+// Moves the padding from `sliding` into x [N, spatial.., C].
+Value with_padding_inside(Value x, Sliding& sliding, Value fill);
+
 // One value per channel, shaped to broadcast against [N, C, spatial..] of that rank.
 Value per_channel(Value values, const Dim& channels, int rank, std::string_view what);
 

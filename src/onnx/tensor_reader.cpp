@@ -36,7 +36,7 @@ constexpr auto kDataTypes = std::to_array<DataType>({{"undefined"},
                                                      {"complex64"},
                                                      {"complex128"},
                                                      {"bfloat16", DType::kBF16},
-                                                     {"float8e4m3fn"},
+                                                     {"float8e4m3fn", DType::kE4M3},
                                                      {"float8e4m3fnuz"},
                                                      {"float8e5m2"},
                                                      {"float8e5m2fnuz"},
@@ -86,9 +86,9 @@ Tensor from_lists(const TensorProto& proto, DType dtype) {
          to_string(proto.dims));
   }
   if (!is_float(dtype)) return integer_tensor_of(dtype, proto.dims, proto.integers);
-  if (!is_half(dtype)) return tensor_of(dtype, proto.dims, proto.reals);
-  const auto bits =
-      std::make_shared<Tensor>(integer_tensor_of(DType::kU16, proto.dims, proto.integers));
+  if (!is_narrow_float(dtype)) return tensor_of(dtype, proto.dims, proto.reals);
+  const auto bits = std::make_shared<Tensor>(
+      integer_tensor_of(is_half(dtype) ? DType::kU16 : DType::kU8, proto.dims, proto.integers));
   return {dtype, proto.dims, bits->data(), bits};
 }
 
@@ -102,6 +102,11 @@ DType dtype_of(int64_t data_type) {
          data_type);
   }
   return *type.dtype;
+}
+
+int32_t data_type_of(DType dtype) {
+  return static_cast<int32_t>(std::ranges::find(kDataTypes, dtype, &DataType::dtype) -
+                              kDataTypes.begin());
 }
 
 SharedBytes TensorReader::external_bytes(const TensorProto& proto, size_t expected_size) {

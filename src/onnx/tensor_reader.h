@@ -11,6 +11,7 @@ namespace quench::onnx {
 
 // Fails by name for the types that quench has no storage for.
 DType dtype_of(int64_t data_type);
+int32_t data_type_of(DType dtype);
 
 // Finds the elements of a file's tensors, in place where they are aligned.
 class TensorReader {

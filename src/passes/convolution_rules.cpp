@@ -75,6 +75,7 @@ Rewrite fold_scale_into_conv(const Match& m) {
       bias = constant_per_column(addend);
     }
     if (conv.as<Conv>() == nullptr || plain_constant(conv.operand(1)) == nullptr) continue;
+    if (conv.operand(1).dtype() != conv.dtype()) return declined("the weights are quantized");
     if (!m.has_one_user(conv) || !m.has_one_user(scaled))
       return declined("the unscaled result is also used");
     if (!is_finite(*scale)) return declined("the scale is not finite");

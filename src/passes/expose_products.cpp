@@ -8,6 +8,7 @@
 #include "ir/match.h"
 #include "ir/rebuild.h"
 #include "ir/windows.h"
+#include "passes/quantized_weights.h"
 
 namespace quench {
 namespace {
@@ -16,8 +17,8 @@ namespace {
 Value with_weights_on_the_right(Value left, Value x) {
   const Value weights = beneath_broadcast(left);
   const bool is_one_matrix = product(weights.shape()) == left.dim(-2) * left.dim(-1);
-  if (plain_constant(weights) == nullptr || !is_one_matrix || left.dtype() != x.dtype() ||
-      left.rank() != x.rank() || plain_constant(beneath_views(x)) != nullptr) {
+  if (!is_weights(beneath_views(weights)) || !is_one_matrix || left.dtype() != x.dtype() ||
+      left.rank() != x.rank() || is_weights(beneath_views(x))) {
     return {};
   }
   const Value matrix = reshape(weights, {left.dim(-2), left.dim(-1)});
@@ -44,7 +45,7 @@ Value product_over_windows(const Conv& op, Value x, Value weights) {
   }
   Shape rows(windows.shape().begin(), windows.shape().end() - 1);
   rows.back() = weights.dim(0);
-  return matmul(reshape(windows, rows), weights);
+  return x.builder().add(MatMul{.summing = op.summing}, {reshape(windows, rows), weights});
 }
 
 // Groups of one input and a few outputs: with each input repeated, the convolution is depthwise.
@@ -57,18 +58,29 @@ Value as_depthwise(const Conv& op, Value x, Value weights) {
   }
   Builder& b = x.builder();
   const Value sources = b.add(Iota{weights.dim(1)}) / size_value(b, repeats);
-  return b.add(Conv{op.sliding, weights.dim(1).constant()},
+  return b.add(Conv{op.sliding, weights.dim(1).constant(), op.summing},
                {gather(x, sources, x.rank() - 1), weights});
 }
 
-// Kernels are for f32 with up to three spatial axes.
-bool has_no_kernel(Value x) { return x.dtype() != DType::kF32 || x.rank() > 5; }
+// Kernels are for f32 and u8, with up to three spatial axes.
+bool has_no_kernel(Value x) {
+  return (x.dtype() != DType::kF32 && x.dtype() != DType::kU8) || x.rank() > 5;
+}
+
+Value exposed_pool(const Pool& op, Value x) {
+  if (x.dtype() == DType::kI8 && x.rank() <= 5)
+    return cast(x.builder().add(op, {cast(x, DType::kF32)}), x.dtype());
+  return has_no_kernel(x) ? decompose(op, {{x}}) : Value();
+}
 
 Value exposed_conv(const Conv& op, std::span<const Value> operands) {
   if (op.groups == 1 && has_separate_windows(op.sliding))
     return product_over_windows(op, operands[0], operands[1]);
-  return has_no_kernel(operands[0]) ? decompose(op, operands)
-                                    : as_depthwise(op, operands[0], operands[1]);
+  const bool is_integer_kernel =
+      operands[1].dtype() == DType::kI8 && plain_constant(operands[1]) != nullptr;
+  if (has_no_kernel(operands[0]) || (operands[0].dtype() == DType::kU8 && !is_integer_kernel))
+    return decompose(op, operands);
+  return as_depthwise(op, operands[0], operands[1]);
 }
 
 }  // namespace
@@ -76,8 +88,7 @@ Value exposed_conv(const Conv& op, std::span<const Value> operands) {
 Graph expose_products(const Graph& graph) {
   return rebuild(graph, [](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
     if (const auto* conv = node.as<Conv>()) return exposed_conv(*conv, operands);
-    if (node.as<Pool>() != nullptr && has_no_kernel(operands[0]))
-      return decompose(node.op, operands);
+    if (const auto* pool = node.as<Pool>()) return exposed_pool(*pool, operands[0]);
     if (is_any<Softmax, LayerNorm, Gelu>(node.op) && operands[0].dtype() == DType::kF64)
       return decompose(node.op, operands);
     if (node.as<MatMul>() != nullptr) return with_weights_on_the_right(operands[0], operands[1]);

@@ -3,6 +3,7 @@
 #include "passes/affine_rules.h"
 #include "passes/convolution_rules.h"
 #include "passes/expose_products.h"
+#include "passes/imported_quantization.h"
 #include "passes/keep_channels_last.h"
 #include "passes/merge_products.h"
 #include "passes/narrow_rows.h"
@@ -15,6 +16,7 @@ namespace quench {
 void freeze(Pipeline& pipeline) {
   const Rule transposes = {"merge_transposes", merge_transposes};
   pipeline.run("widen_halves", widen_halves)
+      .run("open_quantization", open_quantization)
       .run("recognize", {transposes,
                          {"recognize_layer_norm", recognize_layer_norm},
                          {"recognize_gelu", recognize_gelu},
@@ -27,6 +29,7 @@ void freeze(Pipeline& pipeline) {
       .run("move_views", {transposes, {"compute_before_view", compute_before_view}})
       // Before merging, which would make the last block compute every query.
       .run("narrow_rows", narrow_rows)
+      .run("close_quantization", close_quantization)
       .run("merge_products", merge_products);
 }
 

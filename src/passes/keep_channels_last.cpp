@@ -76,6 +76,8 @@ std::optional<Op> with_axes(Op op, const Extents& axes, Operands operands) {
         if constexpr (std::is_same_v<Kind, Quantize> || std::is_same_v<Kind, Dequantize>) {
           const Extents blocks = kind.blocks;
           for (size_t i = 0; i < axes.size(); ++i) kind.blocks[i] = blocks[axes[i]];
+          // Rows that have scales of their own stay rows.
+          return operands[1].as<RowScale>() == nullptr || axes.back() + 1 == std::ssize(axes);
         } else if constexpr (std::is_same_v<Kind, Slice> || std::is_same_v<Kind, Concat> ||
                              std::is_same_v<Kind, Resample> || std::is_same_v<Kind, Gather>) {
           kind.axis = place[kind.axis];

@@ -1,6 +1,7 @@
 #include "base/dtype.h"
 #include "ir/compose.h"
 #include "ir/match.h"
+#include "passes/quantized_weights.h"
 #include "passes/recognize.h"
 #include "passes/recognize_scores.h"
 
@@ -95,11 +96,13 @@ Rewrite attention_for(const Match& m, Value shares, Value v) {
 
   const Scaled q = without_scale(scores->product.operand(0));
   const Scaled k = without_scale(scores->product.operand(1));
-  const auto is_shared_weight = [](Value x) {
-    return x.rank() == 2 && plain_constant(x) != nullptr;
+  const auto is_constant = [](Value x) {
+    return plain_constant(x) != nullptr ||
+           (beneath_views(x).as<Dequantize>() != nullptr && is_weights(beneath_views(x)));
   };
+  const auto is_shared_weight = [&](Value x) { return x.rank() == 2 && is_constant(x); };
   if (is_shared_weight(k.value) || is_shared_weight(v) ||
-      (plain_constant(k.value) != nullptr && plain_constant(v) != nullptr)) {
+      (is_constant(k.value) && is_constant(v))) {
     return declined("the keys or values are weights, which all queries share");
   }
 

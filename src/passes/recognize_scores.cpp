@@ -17,6 +17,14 @@ constexpr int kMostSteps = 10;
 
 // Takes in a Select between the scores and a number, and gives the scores.
 Value take_select(Value value, Scores& found) {
+  // The definition of a mask that replaces.
+  const Value given = value.operand(2);
+  if (found.scale == 1 && found.masks.empty() && !found.replacement &&
+      beneath_broadcast(value.operand(0)).is(kEqual) &&
+      value.operand(0) == map(kEqual, given, filled(given, 0))) {
+    found.replacement = given;
+    return value.operand(1);
+  }
   const bool fills_where_true = uniform_value(value.operand(1)).has_value();
   const std::optional<double> fill = uniform_value(value.operand(fills_where_true ? 1 : 2));
   if (!fill || static_cast<float>(*fill * found.scale) == 0) return {};

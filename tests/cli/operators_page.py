@@ -54,13 +54,13 @@ quench runs these, but their expected values do not follow from the model. They 
 
 | Topic | Behaviour |
 |---|---|
-| Types | Booleans, integers of 8 to 64 bits, f16, bf16, f32 and f64. Strings, complex numbers, 8-bit floats and narrower types are refused |
+| Types | Booleans, integers of 8 to 64 bits, float8e4m3fn, f16, bf16, f32 and f64. Strings, complex numbers, the other 8-bit floats and narrower types are refused |
 | Rank | Is fixed at compile time. Shapes, axes, pads and counts may come from the run, but a list of them has a fixed length |
 | `Squeeze` without axes | Keeps an open axis, and fails a run in which its size is 1 |
 | Integers | Wrap around. Dividing by zero gives 0. A float out of range saturates when cast, and NaN gives 0 |
 | NaN | Is the extreme for `ArgMax` and `ArgMin`, and the largest value for `TopK` and `Unique` |
 | Random operators | Draw new numbers in each run. With a seed, the first run at each input shape gives the same ones every time |
-| Quantized models | Are computed as the standard defines them. `MatMulInteger` and `QLinearMatMul` use the exact integer kernels; products between `DequantizeLinear` and `QuantizeLinear` run in float |
+| Quantized models | Are computed as the standard defines them, [on the 8-bit kernels](models.md#models-that-are-quantized-already) |
 | `DequantizePacked` | Refuses the formats with codebooks (`iq1_*`, `iq2_*`, `iq3_*`), `tq1_0` and `nvfp4` |
 """  # noqa: E501
 

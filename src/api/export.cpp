@@ -1,0 +1,16 @@
+#include "quench/export.h"
+
+#include "api/model_state.h"
+#include "lower/target.h"
+#include "onnx/export/export.h"
+
+namespace quench {
+
+ExportReport export_onnx(const Model& model, const std::filesystem::path& path,
+                         const ExportOptions& options) {
+  const ModelFile& file = model.state().file;
+  const bool lacks_dot_products = target_named(file.target).chain_bounded;
+  return onnx::write_model(onnx::draft_model(file.graph, lacks_dot_products), path, options);
+}
+
+}  // namespace quench

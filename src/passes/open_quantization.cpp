@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <map>
+
+#include "base/dtype.h"
+#include "ir/compose.h"
+#include "ir/decompose.h"
+#include "ir/match.h"
+#include "ir/rebuild.h"
+#include "passes/grid.h"
+#include "passes/imported_quantization.h"
+
+namespace quench {
+namespace {
+
+using Operands = std::span<const Value>;
+
+class Roundings {
+ public:
+  // Dequantize moves up through what only picks elements, until it meets its Quantize.
+  Value dequantized(Value q, const Grid& grid) {
+    Value& known = dequantized_[key_of(q, grid)];
+    if (!known) known = dequantized_anew(q, grid);
+    return known;
+  }
+
+ private:
+  using Key = std::tuple<ValueId, double, double>;
+
+  static Key key_of(Value value, const Grid& grid) {
+    return {value.id(), grid.scale, grid.dtype == DType::kE4M3 ? INFINITY : grid.zero_point};
+  }
+
+  Value dequantized_anew(Value q, const Grid& grid) {
+    Builder& b = q.builder();
+    // Such as what pads bytes.
+    if (const auto number = uniform_value(q); number && product(beneath_views(q).shape()) == 1)
+      return broadcast_to(b.scalar(DType::kF32, (*number - grid.zero_point) * grid.scale),
+                          q.shape());
+    if (const std::optional<Grid> own = q.as<Quantize>() != nullptr ? Grid::of(q) : std::nullopt) {
+      if (*own == grid && is_on(q.operand(0), grid.as_unsigned())) return q.operand(0);
+      return grid.as_unsigned().dequantize(own->as_unsigned().quantize(q.operand(0)));
+    }
+    const size_t picked = grid.picked_operands(q);
+    if (picked == 0) return grid.dequantize(q);
+    std::vector<Value> operands = operands_of(q);
+    for (size_t i = 0; i < picked; ++i) operands[i] = dequantized(operands[i], grid);
+    b.set_sources(q.node().sources);
+    return b.add(q.node().op, operands);
+  }
+
+  // Whether rounding to the grid would leave `x` as it is.
+  bool is_on(Value x, const Grid& grid) {
+    if (const auto known = is_on_.find(key_of(x, grid)); known != is_on_.end())
+      return known->second;
+    if (uniform_value(x) == 0) return true;
+    if (const std::optional<Grid> own = Grid::of(x)) return own->as_unsigned() == grid;
+    std::vector<Value> picked = operands_of(x);
+    picked.resize(grid.picked_operands(x));
+    const bool all = std::ranges::all_of(picked, [&](Value part) { return is_on(part, grid); });
+    return is_on_[key_of(x, grid)] = all && !picked.empty();
+  }
+
+  std::map<Key, Value> dequantized_;
+  std::map<Key, bool> is_on_;
+};
+
+// The RowScale of `rows` whose definition `scale` is, as in a model that quench exported. There
+// the rows may still have had several axes.
+Value row_scale_in(Value scale, Value rows, DType dtype) {
+  const Value spelled = beneath_views(scale);
+  Value x = spelled;
+  // The definition ends in a maximum with the sum of each row, times zero.
+  for (const size_t index : {0, 1, 0, 0, 0, 0}) {
+    if (index >= x.node().inputs.size()) return {};
+    x = x.operand(index);
+  }
+  if (x.dtype() != DType::kF32 || x.rank() == 0 || x.dim(-1) != rows.dim(1) ||
+      product(spelled.shape()) != rows.dim(0) || product(x.shape()) != product(rows.shape()) ||
+      reshape(x, rows.shape()) != rows || reshape(spelled, scale.shape()) != scale) {
+    return {};
+  }
+  for (const bool chain_bounded : {false, true}) {
+    const RowScale op = {chain_bounded, dtype == DType::kE4M3 ? Float8::kLargest : INT8_MAX};
+    if (decompose(op, {{x}}) == spelled) return x.builder().add(op, {rows});
+  }
+  return {};
+}
+
+Value dequantized_by_rows(Operands operands) {
+  const Value q = operands[0];
+  if (q.as<Quantize>() == nullptr || q.rank() != 2 || operands[1].shape() != Shape{q.dim(0), 1} ||
+      q.operand(1) != operands[1]) {
+    return {};
+  }
+  const Value scale = row_scale_in(operands[1], q.operand(0), q.dtype());
+  if (!scale) return {};
+  Builder& b = q.builder();
+  const Value bytes = b.add(Quantize{{1, 0}}, {q.operand(0), scale, q.operand(2)});
+  return b.add(Dequantize{{1, 0}}, {bytes, scale, operands[2]});
+}
+
+// For each value, whether a product, a convolution or a lookup reads its elements as they are.
+std::vector<bool> find_factors(const Graph& graph) {
+  std::vector<bool> is_factor(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool passes_on =
+        is_factor[node->output] && (is_view(node->op) || is_any<Concat>(node->op));
+    if (!passes_on && !is_any<MatMul, Conv, Gather>(node->op)) continue;
+    for (const ValueId input : node->inputs) is_factor[input] = true;
+  }
+  return is_factor;
+}
+
+bool stays_whole(const Op& op, Operands operands, bool is_factor) {
+  // Biases, gains and the like are floats from here on.
+  constexpr int64_t kMostExpanded = 1 << 16;
+  const Tensor* constant = plain_constant(operands[0]);
+  if (constant != nullptr && is_any<Dequantize>(op))
+    return size_of(constant->dtype()) < sizeof(float) &&
+           (is_factor || constant->size() > kMostExpanded);
+  return plain_constant(beneath_views(operands[1])) == nullptr && uniform_value(operands[2]);
+}
+
+}  // namespace
+
+Graph open_quantization(const Graph& graph) {
+  const auto is_scaled = [](const Node& node) { return is_any<Quantize, Dequantize>(node.op); };
+  if (std::ranges::none_of(graph.nodes, is_scaled)) return graph;
+  Roundings roundings;
+  const Graph paired = rebuild(graph, [&](Builder& b, const Node& node, Operands operands) {
+    if (node.as<Dequantize>() == nullptr) return Value();
+    if (const Value by_rows = dequantized_by_rows(operands)) return by_rows;
+    const std::optional<Grid> grid = Grid::of(b.add(node.op, operands));
+    return grid ? roundings.dequantized(operands[0], *grid) : Value();
+  });
+  const std::vector<bool> is_factor = find_factors(paired);
+  return rebuild(paired, [&](Builder& /*b*/, const Node& node, Operands operands) {
+    const bool opens = is_scaled(node) && !stays_whole(node.op, operands, is_factor[node.output]);
+    return opens ? decompose(node.op, operands) : Value();
+  });
+}
+
+}  // namespace quench
