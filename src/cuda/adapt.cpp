@@ -11,6 +11,7 @@
 #include "ir/compose.h"
 #include "ir/decompose.h"
 #include "ir/rebuild.h"
+#include "passes/copy_rules.h"
 
 namespace quench::cuda {
 namespace {
@@ -133,6 +134,8 @@ void adapt_graph(Pipeline& pipeline, const Gpu& /*gpu*/, bool tf32) {
       return adapt(node, operands, tf32);
     });
   });
+  pipeline.run("compute_in_copies", {{"compute_input_in_copy", compute_input_in_copy},
+                                     {"compute_before_reshape", compute_before_reshape}});
 }
 
 }  // namespace quench::cuda

@@ -70,6 +70,7 @@ Reading Addressing::read(const Load& load, bool per_row) {
   } else if (stays(walk.down) && (!varies || array.alignment == kLongestRun)) {
     array = {operand.dtype, varies ? Span::kPerColumn : Span::kOne, array.alignment};
   }
+  array.is_constant = !gather && request_.step->constants[operand.input].has_value();
   return {fmt::format("get<{}>(x)", add_operand(array, operand)), varies};
 }
 

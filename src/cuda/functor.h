@@ -32,6 +32,8 @@ struct Array {
   // Per row or per element: unless empty, the index of a row's first element, as an expression in
   // `row` and `arguments`.
   std::string start = {};
+  // It may then be read while earlier kernels of the stream still run.
+  bool is_constant = false;
 
   bool operator==(const Array&) const = default;
 };

@@ -16,9 +16,9 @@ std::string declare(std::string_view kind, const std::vector<Array>& arrays) {
   std::string names;
   for (size_t i = 0; i < arrays.size(); ++i) {
     const Array& array = arrays[i];
-    text += fmt::format("  struct {}{} : Array<{}, Span::{}, {}, {}> {{", kind, i,
+    text += fmt::format("  struct {}{} : Array<{}, Span::{}, {}, {}, {}> {{", kind, i,
                         stored_type(array.element), kSpans.at(static_cast<size_t>(array.span)),
-                        array.alignment, array.start.empty());
+                        array.alignment, array.start.empty(), array.is_constant);
     if (!array.start.empty()) {
       text += fmt::format(
           "\n    static QUENCH_INLINE i64 start(const FunctorArguments& arguments, auto row) {{"

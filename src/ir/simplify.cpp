@@ -113,6 +113,9 @@ Value simpler(const Map& op, Operands operands, const Type& type) {
     if (uniform_value(last) == neutral) return first;
     if (commutes && uniform_value(first) == neutral) return last;
   }
+  // Exporters write a mask that hides nothing as position >= 0.
+  if (op.op == kLessEqual && uniform_value(first) == 0 && beneath_views(last).as<Iota>() != nullptr)
+    return broadcast_to(first.builder().scalar(DType::kBool, 1), type.shape);
   if (op.op == kPower && uniform_value(last) == 2) return first * first;
   if (op.op == kPower && uniform_value(last) == 3) return first * (first * first);
   if (op.op == kPower && uniform_value(last) == 0.5) return map(kSqrt, first);

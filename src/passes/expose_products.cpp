@@ -41,7 +41,12 @@ Value product_over_windows(const Conv& op, Value x, Value weights) {
   if (access && access->strides.back() != 1) {
     const Value by_tap = reshape(weights, {windows.dim(-2), windows.dim(-1), weights.dim(1)});
     weights = reshape(transpose(by_tap, {1, 0, 2}), weights.shape());
-    windows = swap_last_axes(windows);
+    // With the taps' axes apart, this is a view.
+    Shape apart(windows.shape().begin(), windows.shape().end() - 2);
+    apart.insert(apart.end(), op.sliding.kernel.begin(), op.sliding.kernel.end());
+    apart.push_back(x.dim(-1));
+    windows = reshape(move_axis(reshape(windows, apart), std::ssize(apart) - 1, x.rank() - 1),
+                      windows.shape());
   }
   Shape rows(windows.shape().begin(), windows.shape().end() - 1);
   rows.back() = weights.dim(0);

@@ -9,6 +9,7 @@
 #include "ir/rebuild.h"
 #include "ir/symbols.h"
 #include "passes/activations.h"
+#include "passes/place_pieces.h"
 
 namespace quench {
 namespace {
@@ -117,8 +118,10 @@ DType own_precision(const Graph& graph) {
 }
 
 Graph lower_precision(const Graph& graph, DType half) {
-  Lowering lowering(graph, half);
-  return rebuild(graph, [&](Builder& b, const Node& node, std::span<const Value> operands) {
+  // As lowering will, which decides what is stored.
+  const Graph moved = apply_rules(graph, {{{"compute_before_concat", compute_before_concat}}});
+  Lowering lowering(moved, half);
+  return rebuild(moved, [&](Builder& b, const Node& node, std::span<const Value> operands) {
     return lowering.translate(b, node, operands);
   });
 }

@@ -10,12 +10,13 @@ namespace quench::cuda {
 enum class Span { kOne, kPerRow, kPerColumn, kPerElement, kPointer };
 
 // An array whose rows do not follow each other derives from this, and has a function start().
-template <class Stored, Span kHow, int kAlignedTo, bool kRowsFollow>
+template <class Stored, Span kHow, int kAlignedTo, bool kRowsFollow, bool kNeverWritten>
 struct Array {
   using Element = Stored;
   static constexpr Span kSpan = kHow;
   static constexpr int kAlignment = kAlignedTo;
   static constexpr bool kDense = kRowsFollow;
+  static constexpr bool kConstant = kNeverWritten;
 };
 
 template <class Operand>

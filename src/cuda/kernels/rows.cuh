@@ -25,19 +25,24 @@ class Row {
   Index columns;
 
   // Rows past the end repeat the last and store nothing, since their threads are needed in sums.
-  // `earlier` is null, or a row that holds the per-column operands already.
-  QUENCH_INLINE void begin(const RowsParameters& parameters, Index row, const Row* earlier) {
+  QUENCH_INLINE void begin(const RowsParameters& parameters, Index row) {
     columns = Config::kColumns > 0 ? Config::kColumns : parameters.columns;
     arguments_ = &parameters.functor;
     exists_ = row < Index(parameters.rows);
     start.row = min(row, Index(parameters.rows) - 1);
+  }
+
+  // Loads the constants, or all other operands. `earlier` is null, or a row that holds the
+  // per-column ones already.
+  template <bool kConstants>
+  QUENCH_INLINE void fetch(const Row* earlier) {
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
-      if constexpr (!kVariesAlongRow<Operand>) {
+      if constexpr (!kVariesAlongRow<Operand> && Operand::kConstant == kConstants) {
         item<kIndex>(start.values) = load_for_row<kIndex, Operand>(*arguments_, start.row, true);
       }
     });
 #pragma unroll
-    for (int slot = 0; slot < Config::kHeldRuns; ++slot) load(slot, column_of(slot), earlier);
+    for (int slot = 0; slot < Config::kHeldRuns; ++slot) load<kConstants>(slot, column_of(slot), earlier);
   }
 
   // Combines value_at(x) over the row, in a fixed order. Every thread gets the result.
@@ -132,9 +137,10 @@ class Row {
   }
   QUENCH_INLINE bool has(Index column) const { return column < columns; }
 
+  template <bool kConstants>
   QUENCH_INLINE void load(int slot, Index column, const Row* earlier) {
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
-      if constexpr (kVariesAlongRow<Operand>) {
+      if constexpr (kVariesAlongRow<Operand> && Operand::kConstant == kConstants) {
         constexpr bool kShared = Operand::kSpan == Span::kPerColumn;
         item<kIndex>(held_).slots[slot] =
             kShared && earlier != nullptr ? item<kIndex>(earlier->held_).slots[slot]
@@ -152,7 +158,8 @@ class Row {
     } else {
 #pragma unroll 4
       for (Index column = column_of(0); has(column); column += kTeam * kRun) {
-        load(0, column, nullptr);
+        load<true>(0, column, nullptr);
+        load<false>(0, column, nullptr);
         visit(0, column);
       }
     }
@@ -183,13 +190,17 @@ QUENCH_INLINE void store(Row& row, const What& what) {
 extern "C" __global__ void __launch_bounds__(Config::kThreads)
     rows(const __grid_constant__ RowsParameters parameters) {
   let_next_kernel_start();
-  await_earlier_kernels();
   const Index block = in_order(parameters.direction, blockIdx.x, gridDim.x);
   const Index first = (block * (Config::kThreads / kTeam) + threadIdx.x / kTeam) * Config::kTeamRows;
   Row held[Config::kTeamRows];
 #pragma unroll
-  for (int i = 0; i < Config::kTeamRows; ++i)
-    held[i].begin(parameters, first + i, i > 0 ? held : nullptr);
+  for (int i = 0; i < Config::kTeamRows; ++i) {
+    held[i].begin(parameters, first + i);
+    held[i].fetch<true>(i > 0 ? held : nullptr);
+  }
+  await_earlier_kernels();
+#pragma unroll
+  for (int i = 0; i < Config::kTeamRows; ++i) held[i].fetch<false>(i > 0 ? held : nullptr);
 #pragma unroll
   for (Row& row : held) Functor::apply(row, parameters.functor);
 }
