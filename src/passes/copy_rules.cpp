@@ -22,7 +22,8 @@ std::vector<Value> operands_of(Value value) {
 bool is_work_on_inputs(const Match& m, Value value) {
   return is_elementwise(value.node().op) && m.has_one_user(value) &&
          std::ranges::all_of(operands_of(value), [&](Value x) {
-           return x.as<Input>() != nullptr || uniform_value(x) || is_work_on_inputs(m, x);
+           return beneath_views(x).as<Input>() != nullptr || uniform_value(x) ||
+                  is_work_on_inputs(m, x);
          });
 }
 
