@@ -46,7 +46,7 @@ class Quench:
 
     def _run_command(self, inputs: Path) -> Command:
         files = (self.file, "--input", inputs, "-o", self._outputs_file)
-        return [self._program, "run", *files, "--threads", str(self._workload.threads)]
+        return [self._program, "run", *files, "--threads", str(self._workload.threads), "--quiet"]
 
 
 def bench_timer(program: Path, file: Path, inputs: Path, threads: int) -> Timer:
