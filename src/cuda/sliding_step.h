@@ -61,5 +61,6 @@ StepCandidate sliding_candidate(const SlidingStep& step, std::string name, Sourc
 std::vector<StepCandidate> channelwise_candidates(const SlidingStep& step);
 std::vector<StepCandidate> tensor_core_convolutions(const SlidingStep& step);
 std::vector<StepCandidate> plain_convolutions(const SlidingStep& step);
+std::vector<StepCandidate> cudnn_convolutions(const StepRequest& request, const SlidingStep& step);
 
 }  // namespace quench::cuda

@@ -11,6 +11,8 @@ std::vector<StepCandidate> sliding_steps(const StepRequest& request) {
   for (const auto family : {channelwise_candidates, tensor_core_convolutions, plain_convolutions}) {
     if (candidates.empty()) candidates = family(*step);
   }
+  for (StepCandidate& rival : cudnn_convolutions(request, *step))
+    candidates.push_back(std::move(rival));
   return candidates;
 }
 

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/arrays.h"
+#include "cuda/cudnn.h"
 #include "cuda/geometry.h"
 #include "cuda/on_gpu.h"
 #include "cuda/sliding_steps.h"
@@ -264,6 +265,17 @@ TEST_F(Slidings, ResampleAlongEachAxis) {
   check(resampling(kBF16, {2, 5, 24}, 1, 4), small_gpu(), "resample");
   check(resampling(kF64, {9}, 0, 5), small_gpu(), "resample");
   check(resampling(kF32, {4, 3}, 0, 1), small_gpu(), "resample");
+}
+
+TEST_F(Slidings, CudnnGivesTheSameSums) {
+  const std::string error = error_of(cudnn_version);
+  if (!error.empty()) GTEST_SKIP() << error.substr(0, error.find('\n'));
+  const Layer layers[] = {
+      {.shape = {2, 9, 8, 32}, .kernel = {3, 3}, .columns = 16, .strides = {2, 1}},
+      {.element = kF32, .shape = {2, 9, 8, 12}, .kernel = {3, 1}, .columns = 8, .groups = 2},
+      {.element = kF16, .shape = {2, 20, 8}, .kernel = {5}, .columns = 8, .groups = 8},
+      {.element = kF32, .shape = {1, 4, 5, 6, 8}, .kernel = {3, 3, 3}, .columns = 8, .tf32 = true}};
+  for (const Layer& layer : layers) check(TestStep(layer), small_gpu(), "cudnn");
 }
 
 class SlidingTemplates : public WithNvrtc {
