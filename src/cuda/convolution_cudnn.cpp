@@ -1,6 +1,6 @@
 // cuDNN leaves a convolution's sums in the workspace, and a kernel of ours finishes them.
 #include "base/checked.h"
-#include "cuda/convolution_weights.h"
+#include "cuda/convolution_operands.h"
 #include "cuda/cudnn.h"
 
 namespace quench::cuda {
@@ -27,9 +27,9 @@ std::vector<StepCandidate> cudnn_convolutions(const StepRequest& request, const 
   const std::optional<Generated> epilogue = generate_elementwise(request, step.x.dtype);
   if (!epilogue) return {};
   const StepCandidate finish = as_step(elementwise_candidates(*epilogue, step.gpu)[0], *epilogue);
-  StepCandidate candidate = {"cudnn", finish.sources, {}};
   const int64_t channels = step.geometry.channels / step.groups;
-  const auto weights = weight_rows(step, {step.x.dtype, 1, channels, channels}, candidate.derived);
+  const ConvolutionOperands operands(step, {1, channels, channels});
+  StepCandidate candidate = {"cudnn", finish.sources, {}, 0, operands.derived()};
   const size_t sums_bytes =
       round_up(int64_t{step.rows} * step.columns * bytes_of(step.x.dtype), 256);
   const auto library = std::make_shared<std::optional<CudnnConvolution>>();
@@ -38,7 +38,7 @@ std::vector<StepCandidate> cudnn_convolutions(const StepRequest& request, const 
   };
   candidate.enqueue = [=, x = step.x](const StepCall& call) {
     library->value().launch(
-        call.stream, {x.in(call), weights(call), call.workspace, call.workspace + sums_bytes});
+        call.stream, {x.in(call), operands.weights(call), call.workspace, call.workspace + sums_bytes});
     finish.enqueue(call);
   };
   return {candidate};

@@ -59,6 +59,7 @@ StepCandidate sliding_candidate(const SlidingStep& step, std::string name, Sourc
 
 // Each has its default first, and is empty where it does not apply.
 std::vector<StepCandidate> channelwise_candidates(const SlidingStep& step);
+std::vector<StepCandidate> first_layer_candidates(const SlidingStep& step);
 std::vector<StepCandidate> tensor_core_convolutions(const SlidingStep& step);
 std::vector<StepCandidate> plain_convolutions(const SlidingStep& step);
 std::vector<StepCandidate> cudnn_convolutions(const StepRequest& request, const SlidingStep& step);

@@ -7,12 +7,15 @@ namespace quench::cuda {
 std::vector<StepCandidate> sliding_steps(const StepRequest& request) {
   const std::optional<SlidingStep> step = sliding_step_of(request);
   if (!step) return {};
-  std::vector<StepCandidate> candidates;
-  for (const auto family : {channelwise_candidates, tensor_core_convolutions, plain_convolutions}) {
+  std::vector<StepCandidate> candidates = channelwise_candidates(*step);
+  // cuDNN took 20 to 30 times as long on depthwise convolutions.
+  if (!candidates.empty()) return candidates;
+  for (const auto family : {first_layer_candidates, tensor_core_convolutions, plain_convolutions}) {
     if (candidates.empty()) candidates = family(*step);
   }
-  for (StepCandidate& rival : cudnn_convolutions(request, *step))
+  for (StepCandidate& rival : cudnn_convolutions(request, *step)) {
     candidates.push_back(std::move(rival));
+  }
   return candidates;
 }
 

@@ -130,7 +130,7 @@ TEST_F(Slidings, TensorCoresTakeEachType) {
 }
 
 TEST_F(Slidings, TensorCoresTakeAnyNumberOfChannels) {
-  for (const int64_t channels : {1, 16, 24, 58, 80}) {
+  for (const int64_t channels : {7, 16, 24, 58, 80}) {
     check_tensor_cores(
         {.shape = {2, 9, 8, channels}, .kernel = {3, 3}, .columns = 24, .has_nan = true});
   }
@@ -156,7 +156,18 @@ TEST_F(Slidings, TensorCoresTakeAnyWindow) {
 }
 
 TEST_F(Slidings, FirstLayersReadPlanesAndSpreadNoNan) {
-  for (const DType element : {kBF16, kF32, kE4M3, kU8}) check_tensor_cores(stem(element));
+  for (const DType element : {kBF16, kF32, kE4M3, kU8}) {
+    check(TestStep(stem(element)), small_gpu(), "first layer", element == kBF16 ? 1 : 3);
+    Layer wider = stem(element);
+    wider.shape.back() = 5;
+    check_tensor_cores(wider);
+  }
+  check(TestStep({.element = kF16, .shape = {9, 10, 75, 1}, .kernel = {3, 2}, .columns = 83,
+                  .dilations = {2, 1}, .pads = {3, 0, 0, 1}, .has_nan = true}),
+        oldest_gpu(), "first layer");
+  check(TestStep({.element = kU8, .shape = {1, 30, 33, 3}, .kernel = {11, 11}, .columns = 10,
+                  .strides = {4, 3}, .zero_point = 7, .output = kU8}),
+        oldest_gpu(), "first layer");
 }
 
 TEST_F(Slidings, PaddingAddsNothingAtAnyZeroPoint) {
@@ -273,7 +284,7 @@ TEST_F(Slidings, CudnnGivesTheSameSums) {
   const Layer layers[] = {
       {.shape = {2, 9, 8, 32}, .kernel = {3, 3}, .columns = 16, .strides = {2, 1}},
       {.element = kF32, .shape = {2, 9, 8, 12}, .kernel = {3, 1}, .columns = 8, .groups = 2},
-      {.element = kF16, .shape = {2, 20, 8}, .kernel = {5}, .columns = 8, .groups = 8},
+      {.element = kF16, .shape = {2, 20, 8}, .kernel = {5}, .columns = 8},
       {.element = kF32, .shape = {1, 4, 5, 6, 8}, .kernel = {3, 3, 3}, .columns = 8, .tf32 = true}};
   for (const Layer& layer : layers) check(TestStep(layer), small_gpu(), "cudnn");
 }
@@ -283,6 +294,7 @@ class SlidingTemplates : public WithNvrtc {
   static void expect_defaults_compile_cleanly(int architecture) {
     const TestStep tests[] = {
         TestStep(stem(kU8)),
+ TestStep({.shape = {1, 9, 9, 58}, .kernel = {3, 3}, .columns = 58}),
         TestStep({.shape = {8, 14, 14, 256}, .kernel = {3, 3}, .columns = 256, .output = kBF16}),
         TestStep({.element = kF32, .shape = {8, 28, 28, 64}, .kernel = {3, 3}, .columns = 128}),
         TestStep({.shape = {8, 28, 28, 240}, .kernel = {5, 5}, .columns = 240, .groups = 240}),

@@ -42,6 +42,18 @@ struct SlidingParameters {
   Direction direction;
 };
 
+struct FirstLayerParameters {
+  Address x;
+  Address weights;
+  Geometry geometry;
+  FunctorArguments functor;
+  // The patches along each axis of an image, and in all.
+  Divisor across;
+  Divisor down;
+  int patches;
+  Direction direction;
+};
+
 inline constexpr int kMostResampledAxes = 8;
 
 struct ResampleParameters {
