@@ -30,6 +30,20 @@ Tensor arrange(const Tensor& plain, int64_t taps, const WeightRows& form) {
   return result;
 }
 
+Tensor merge_groups(const Tensor& plain, int64_t taps, int64_t groups, int64_t count) {
+  const int64_t channels = plain.shape()[0] / taps;
+  const size_t group_bytes = plain.shape()[1] / groups * size_of(plain.dtype());
+  Tensor merged(plain.dtype(), {plain.shape()[0] * count, plain.shape()[1]});
+  for (int64_t row = 0; row < plain.shape()[0]; ++row) {
+    for (int64_t group = 0; group < groups; ++group) {
+      const int64_t to = (row / channels * count + group % count) * channels + row % channels;
+      std::memcpy(merged.mutable_data() + (to * groups + group) * group_bytes,
+                  plain.data() + (row * groups + group) * group_bytes, group_bytes);
+    }
+  }
+  return merged;
+}
+
 // For each column, what the zero point adds to its sums.
 Tensor zero_point_sums(const Tensor& weights, int zero_point) {
   const int64_t columns = weights.shape()[1];
@@ -46,9 +60,21 @@ Tensor zero_point_sums(const Tensor& weights, int zero_point) {
 }  // namespace
 
 bool suits_tensor_cores(const SlidingStep& step) {
-  return step.weights && step.weights->values && step.weights->depth > 0 && step.groups == 1 &&
+  return step.weights && step.weights->values && step.weights->depth > 0 &&
          step.has_fixed_kernel && has_instruction(step) &&
          (step.zero_point == 0 || step.epilogue.functor.operands.size() < kMaxOperands);
+}
+
+SlidingStep with_merged_groups(SlidingStep step, int count) {
+  if (count == 1) return step;
+  SlidingWeights& weights = step.weights.value();
+  weights.values = [values = weights.values, taps = count_taps(step.geometry), groups = step.groups,
+                    count] { return merge_groups(values(), taps, groups, count); };
+  weights.depth *= count;
+  // They are stored nowhere.
+  weights.row = weights.column = 0;
+  step.groups /= count;
+  return step;
 }
 
 ConvolutionOperands::ConvolutionOperands(const SlidingStep& step, const WeightRows& form)

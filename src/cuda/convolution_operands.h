@@ -5,8 +5,11 @@
 
 namespace quench::cuda {
 
-// Whether its types and weights do. It has one group.
+// Whether its types and weights do.
 bool suits_tensor_cores(const SlidingStep& step);
+
+// The same convolution, with each `count` neighbouring groups as one whose other weights are zeros.
+SlidingStep with_merged_groups(SlidingStep step, int count);
 
 // The weights have a row for each column of the result. In it, each run of `joined_taps` taps takes
 // `run_length` elements, and each tap in a run `tap_length`. What channels leave of those is zeros.

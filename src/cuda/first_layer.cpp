@@ -27,7 +27,7 @@ bool suits(const SlidingStep& step) {
   const auto is_small = [](const SlidingAxis& axis) {
     return axis.kernel.value <= 11 && axis.stride <= 4 && axis.dilation <= 4;
   };
-  return suits_tensor_cores(step) && step.spatial == 2 && geometry.channels <= 4 &&
+  return suits_tensor_cores(step) && step.groups == 1 && step.spatial == 2 && geometry.channels <= 4 &&
          geometry.axes[0].dilation == 1 && std::ranges::all_of(geometry.axes, is_small);
 }
 

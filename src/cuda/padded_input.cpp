@@ -18,7 +18,12 @@ Geometry lines_of(Geometry geometry) {
   return geometry;
 }
 
-Geometry geometry_of_copy(Geometry geometry, const PaddedInput& copy, int64_t line_elements) {
+bool joins_taps(const SlidingStep& step) {
+  return step.geometry.axes[0].dilation == 1 && step.groups == 1;
+}
+
+Geometry geometry_of_copy(const SlidingStep& original, const PaddedInput& copy, int64_t line_elements) {
+  Geometry geometry = original.geometry;
   int64_t step = copy.channels;
   for (SlidingAxis& axis : geometry.axes) {
     axis.size = static_cast<int>(extent_of(axis));
@@ -30,7 +35,7 @@ Geometry geometry_of_copy(Geometry geometry, const PaddedInput& copy, int64_t li
   geometry.channels = copy.joined_taps * copy.channels;
   geometry.channel_step = 1;
   SlidingAxis& inner = geometry.axes[0];
-  if (inner.dilation == 1) {
+  if (joins_taps(original)) {
     inner = {.size = inner.outputs.value,
              .kernel = {},
              .outputs = inner.outputs,
@@ -44,7 +49,7 @@ Geometry geometry_of_copy(Geometry geometry, const PaddedInput& copy, int64_t li
 std::optional<PaddedInput> padded_input_of(const SlidingStep& step) {
   const SlidingAxis& inner = step.geometry.axes[0];
   const int width = bytes_of(step.x.dtype);
-  const bool joins = inner.dilation == 1;
+  const bool joins = joins_taps(step);
   // Every tap that is left must start on a multiple of 16 bytes.
   const int64_t position_bytes = round_up(int64_t{step.geometry.channels} * width,
                                           joins ? 16 / std::gcd(16, inner.stride) : 16);
@@ -77,7 +82,7 @@ std::optional<PaddedInput> padded_input_of(const SlidingStep& step) {
                       .bytes = static_cast<size_t>(16 * chunks),
                       .source = instantiate_without_functor("pad_input", step.gpu, config),
                       .prepare = prepare};
-  copy.geometry = geometry_of_copy(step.geometry, copy, 16 * line_chunks / width);
+  copy.geometry = geometry_of_copy(step, copy, 16 * line_chunks / width);
   return copy;
 }
 

@@ -37,12 +37,18 @@ bool suits_wgmma(const Geometry& geometry, int spatial) {
   });
 }
 
+bool stays_in_group(const std::optional<Patches>& patches, int64_t columns, int width) {
+  return !patches || patches->groups == 1 || columns / patches->groups % width == 0;
+}
+
 void describe_activations(const std::optional<Patches>& patches, DType element, Config& config) {
   config.flag("kHasPatches", patches.has_value()).integer("kPanelBytes", panel_bytes(patches));
   if (!patches) return;
   config.integer("kSpatial", patches->spatial)
       .integer("kTapBytes", patches->tap_bytes)
-      .integer("kChannelBytes", int64_t{patches->geometry.channels} * bytes_of(element));
+      .integer("kGroups", patches->groups)
+      .integer("kChannelBytes",
+               int64_t{patches->geometry.channels} / patches->groups * bytes_of(element));
   describe_kernel(patches->geometry, config);
 }
 

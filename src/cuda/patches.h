@@ -14,6 +14,8 @@ struct Patches {
   int spatial = 0;
   // A multiple of 32.
   int tap_bytes = 0;
+  // If there are several, a column reads only its group's channels, which fill `tap_bytes`.
+  int groups = 1;
 };
 
 // The `tap_bytes` with which that many bytes of channels are fetched fastest.
@@ -25,6 +27,9 @@ int panel_bytes(const std::optional<Patches>& patches);
 // Whether each kind of product can take that geometry.
 bool suits_mma(const Geometry& geometry);
 bool suits_wgmma(const Geometry& geometry, int spatial);
+
+// Whether a tile of that width, in a product of `columns`, reads one group's channels.
+bool stays_in_group(const std::optional<Patches>& patches, int64_t columns, int width);
 
 // Adds what the product templates need to know of their activations.
 void describe_activations(const std::optional<Patches>& patches, DType element, Config& config);

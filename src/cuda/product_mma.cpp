@@ -89,6 +89,7 @@ std::vector<RankedProduct> mma_products(const Product& product, const Gpu& gpu, 
   std::vector<RankedProduct> ranked;
   for (const Tiling& tiling : kTilings) {
     if (shared_bytes(product, tiling) > gpu.shared_bytes) continue;
+    if (!stays_in_group(product.patches, product.columns, tiling.columns)) continue;
     // Widened operands, or a second set of sums, leave no room for 128 sums in a thread.
     if (product.element == DType::kE4M3 && tiling.warp_rows * tiling.warp_columns > 64 * 32)
       continue;

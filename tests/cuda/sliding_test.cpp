@@ -155,6 +155,15 @@ TEST_F(Slidings, TensorCoresTakeAnyWindow) {
         small_gpu(), "conv mma");
 }
 
+TEST_F(Slidings, TensorCoresTakeWideGroupsAndMergeNarrowOnesOfBytes) {
+  check_tensor_cores({.shape = {2, 9, 8, 48}, .kernel = {3, 3}, .columns = 192, .groups = 3, .has_nan = true}, 4);
+  for (const int64_t zero_point : {0, 9}) {
+    check_tensor_cores({.element = kU8, .shape = {2, 9, 8, 96}, .kernel = {3, 3}, .columns = 192,
+                        .groups = 24, .zero_point = zero_point});
+  }
+  check_tensor_cores({.element = kU8, .shape = {2, 20, 18}, .kernel = {3}, .columns = 9, .groups = 3});
+}
+
 TEST_F(Slidings, FirstLayersReadPlanesAndSpreadNoNan) {
   for (const DType element : {kBF16, kF32, kE4M3, kU8}) {
     check(TestStep(stem(element)), small_gpu(), "first layer", element == kBF16 ? 1 : 3);
@@ -174,10 +183,12 @@ TEST_F(Slidings, PaddingAddsNothingAtAnyZeroPoint) {
   Layer layer = {
       .element = kU8, .shape = {2, 7, 9, 32}, .kernel = {3, 3}, .columns = 32, .zero_point = 131};
   check_tensor_cores(layer);
-  for (const int64_t groups : {4, 32}) {
-    layer.groups = groups;
-    check(TestStep(layer), small_gpu(), "");
-  }
+  layer.groups = 32;
+  check(TestStep(layer), small_gpu(), "strips");
+  layer.groups = 4;
+  layer.has_constant_weights = false;
+  check(TestStep(layer), small_gpu(), "conv plain");
+  layer.has_constant_weights = true;
   layer.groups = 1;
   layer.pads = {0, 0, 0, 0};
   check_tensor_cores(layer);

@@ -25,13 +25,13 @@ template <class Config, auto place_of>
 class PatchLines {
  public:
   // Rows past the end repeat the last, and their results are dropped.
-  QUENCH_INLINE PatchLines(const MmaProductParameters& parameters, int first_row)
+  QUENCH_INLINE PatchLines(const MmaProductParameters& parameters, int first_row, int column)
       : parameters_(parameters) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const int row = min(first_row + line(i), parameters.rows - 1);
       const Start start = Start::of_output(parameters.geometry, row);
-      origins_[i] = start.offset(parameters.geometry) >> kChunkShift;
+      origins_[i] = (start.offset(parameters.geometry) >> kChunkShift) + group_start<Config>(column) / 16;
       if constexpr (kHasMasks) masks_[i] = mask_of(start);
     }
   }

@@ -66,6 +66,7 @@ QUENCH_INLINE void copy_lines(u32 to, Address matrix, i64 row_bytes, int first, 
 struct RowLines {
   const MmaProductParameters& parameters;
   int row;
+  int column;
 
   QUENCH_INLINE void copy(u32 to, int step) const {
     copy_lines<Config::kTileRows, 2>(to, parameters.activations, parameters.row_bytes, row,
@@ -127,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads, 1)
   const int warp_column = warp % kWarpsAcross * Config::kWarpColumns;
 
   const Either<Config::kHasPatches, PatchLines<Config, swizzled>, RowLines> activations = {
-      parameters, row};
+      parameters, row, column};
   const auto fetch = [&](int step) QUENCH_LAMBDA {
     if (step < kSteps) {
       Stage& stage = shared.stages[step % Config::kStages];

@@ -110,6 +110,7 @@ struct Schedule {
 struct RowBoxes {
   const WgmmaProductParameters& parameters;
   int row;
+  int column;
 
   QUENCH_INLINE void copy(u32 to, int step, u32 barrier) const {
     copy_box<Config::kAcross, kActivationsReuse>(to, parameters.activations,
@@ -146,7 +147,7 @@ QUENCH_INLINE void produce(const WgmmaProductParameters& parameters, Shared& sha
     const int2 corner = schedule.corner(tile);
     const int part = schedule.rank % Config::kAcross * (Config::kTileRows / Config::kAcross);
     const Either<Config::kHasPatches, PatchBoxes<Config>, RowBoxes> activations = {parameters,
-                                                                                   corner.x + part};
+                                                                                   corner.x + part, corner.y};
 #pragma unroll 1
     for (int step = 0; step < schedule.steps(); ++step, at.advance()) {
       if (step >= early) fetch_weights(at, corner.y, step);

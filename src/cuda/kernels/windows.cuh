@@ -62,6 +62,13 @@ struct Place {
   }
 };
 
+// Where the channels start that this column of a product reads, in bytes.
+template <class Config>
+QUENCH_INLINE int group_start(u32 column) {
+  if constexpr (Config::kGroups == 1) return 0;
+  return column / (Config::kColumns / Config::kGroups) * Config::kChannelBytes;
+}
+
 // A place in a row of patches, which has Config::kTapBytes for each tap.
 template <class Config>
 struct PatchDepth {
