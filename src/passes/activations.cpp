@@ -18,6 +18,15 @@ size_t data_operands(const Node& node) {
   return std::min(node.inputs.size(), has_one ? size_t{1} : SIZE_MAX);
 }
 
+// Dequantize(q), perhaps times constant factors: its readers load q.
+bool is_widened(const Graph& graph, ValueId value) {
+  const Node& node = graph.producer(value);
+  const auto* map = node.as<Map>();
+  if (map == nullptr || map->op != ScalarOp::kMultiply) return is_any<Dequantize>(node.op);
+  return is_any<Dequantize>(graph.producer(node.inputs[0]).op) &&
+         is_any<Const>(graph.producer(graph.beneath_views(node.inputs[1])).op);
+}
+
 }  // namespace
 
 bool is_layer(const Graph& graph, const Node& node) {
@@ -80,7 +89,7 @@ bool Activations::is_loaded(const Node& reader, size_t operand) const {
       !precedes_layer_[value])
     return false;
   const Op& producer = graph_.producer(value).op;
-  const bool is_computed = !is_barrier(producer) && !is_any<Host, Dequantize>(producer);
+  const bool is_computed = !is_barrier(producer) && !is_any<Host>(producer) && !is_widened(graph_, value);
   const int step = step_of_[reader.output];
   return is_computed && Space::of(graph_.type(value).shape).columns != 1 && step >= 0 &&
          step != step_of_[value] && !step_has_softmax_[step];

@@ -7,8 +7,8 @@
 namespace quench {
 namespace {
 
-// The cast, a zero point and a scale.
-constexpr int kLongest = 3;
+// The cast, a zero point, a scale and a factor for each channel.
+constexpr int kLongest = 4;
 
 // For each value, its place in a widening from 1 on, or 0.
 std::vector<int> find_places(const Graph& graph) {

@@ -81,7 +81,7 @@ Value TestStep::add_layer(Builder& b, const Layer& layer) {
 }
 
 std::vector<StepCandidate> TestStep::candidates(const Gpu& gpu) const {
-  return step_candidates({step_, {}, gpu, tf32_, {256}});
+  return step_candidates({step_, {}, gpu, tf32_});
 }
 
 std::vector<Tensor> TestStep::stored_inputs() const {
