@@ -37,8 +37,8 @@ std::vector<StepCandidate> cudnn_convolutions(const StepRequest& request, const 
     return sums_bytes + library->emplace(device, problem).workspace_bytes();
   };
   candidate.enqueue = [=, x = step.x](const StepCall& call) {
-    library->value().launch(
-        call.stream, {x.in(call), operands.weights(call), call.workspace, call.workspace + sums_bytes});
+    library->value().launch(call.stream, {x.in(call), operands.weights(call), call.workspace,
+                                          call.workspace + sums_bytes});
     finish.enqueue(call);
   };
   return {candidate};

@@ -60,8 +60,8 @@ Tensor zero_point_sums(const Tensor& weights, int zero_point) {
 }  // namespace
 
 bool suits_tensor_cores(const SlidingStep& step) {
-  return step.weights && step.weights->values && step.weights->depth > 0 &&
-         step.has_fixed_kernel && has_instruction(step) &&
+  return step.weights && step.weights->values && step.weights->depth > 0 && step.has_fixed_kernel &&
+         has_instruction(step) &&
          (step.zero_point == 0 || step.epilogue.functor.operands.size() < kMaxOperands);
 }
 
@@ -83,7 +83,8 @@ ConvolutionOperands::ConvolutionOperands(const SlidingStep& step, const WeightRo
   const DType dtype = step.x.dtype == DType::kU8 ? DType::kI8 : step.x.dtype;
   const int64_t taps = count_taps(step.geometry);
   if (weights.origin.dtype == dtype && weights.origin.offset == 0 && weights.row == 1 &&
-      weights.column == weights.depth && taps / form.joined_taps * form.run_length == weights.depth) {
+      weights.column == weights.depth &&
+      taps / form.joined_taps * form.run_length == weights.depth) {
     stored_weights_ = weights.origin;
   } else {
     derived_.push_back(

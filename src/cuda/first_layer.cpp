@@ -27,8 +27,9 @@ bool suits(const SlidingStep& step) {
   const auto is_small = [](const SlidingAxis& axis) {
     return axis.kernel.value <= 11 && axis.stride <= 4 && axis.dilation <= 4;
   };
-  return suits_tensor_cores(step) && step.groups == 1 && step.spatial == 2 && geometry.channels <= 4 &&
-         geometry.axes[0].dilation == 1 && std::ranges::all_of(geometry.axes, is_small);
+  return suits_tensor_cores(step) && step.groups == 1 && step.spatial == 2 &&
+         geometry.channels <= 4 && geometry.axes[0].dilation == 1 &&
+         std::ranges::all_of(geometry.axes, is_small);
 }
 
 Tiling tiling_for(const SlidingStep& step, int outputs) {
@@ -65,7 +66,8 @@ std::optional<StepCandidate> candidate_for(const SlidingStep& step, const Tiling
   const int patch_registers = tiling.patch_lines * tiling.patch_line_bytes / width / (32 * kWarps);
   if (bytes > step.gpu.shared_bytes || patch_registers > 128) return std::nullopt;
   const int registers = std::max(patch_registers, tiling.outputs * tiling.columns / 32);
-  const int blocks_at_once = registers <= 64 && operand_bytes(epilogue, Span::kPerElement) == 0 ? 4 : 2;
+  const int blocks_at_once =
+      registers <= 64 && operand_bytes(epilogue, Span::kPerElement) == 0 ? 4 : 2;
 
   Config config =
       sliding_config(step)
@@ -97,10 +99,11 @@ std::optional<StepCandidate> candidate_for(const SlidingStep& step, const Tiling
                              operands.arguments(call), across, down, patches, call.direction});
     call.kernels[0].launch(call.stream, {blocks, 32 * kWarps, bytes, 1, parameters});
   };
-  return StepCandidate{.name = fmt::format("first layer {}x{}", tiling.outputs, tiling.columns),
-                       .sources = {instantiate_with_epilogue("first_layer", step.gpu, config, epilogue)},
-                       .enqueue = enqueue,
-                       .derived = operands.derived()};
+  return StepCandidate{
+      .name = fmt::format("first layer {}x{}", tiling.outputs, tiling.columns),
+      .sources = {instantiate_with_epilogue("first_layer", step.gpu, config, epilogue)},
+      .enqueue = enqueue,
+      .derived = operands.derived()};
 }
 
 }  // namespace

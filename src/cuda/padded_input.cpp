@@ -22,7 +22,8 @@ bool joins_taps(const SlidingStep& step) {
   return step.geometry.axes[0].dilation == 1 && step.groups == 1;
 }
 
-Geometry geometry_of_copy(const SlidingStep& original, const PaddedInput& copy, int64_t line_elements) {
+Geometry geometry_of_copy(const SlidingStep& original, const PaddedInput& copy,
+                          int64_t line_elements) {
   Geometry geometry = original.geometry;
   int64_t step = copy.channels;
   for (SlidingAxis& axis : geometry.axes) {

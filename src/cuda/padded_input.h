@@ -7,8 +7,8 @@
 namespace quench::cuda {
 
 struct PaddedInput {
-  // Of the copy, which needs no padding. Unless dilated or in groups, the taps along the innermost axis
-  // have become one, with all their channels: three taps of five channels then take one fetch.
+  // Of the copy, which needs no padding. Unless dilated or in groups, the taps along the innermost
+  // axis have become one, with all their channels: three taps of five channels then take one fetch.
   Geometry geometry;
   // How many taps have become one, and the channels that each of them has in the copy.
   int joined_taps = 1;

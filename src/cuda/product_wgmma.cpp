@@ -78,7 +78,8 @@ int shared_bytes(const Product& product, const Tiling& tiling) {
 bool complete(Tiling& tiling, const Product& product, const Gpu& gpu) {
   if (tiling.sums_per_thread() * (promotes_sums(product) ? 2 : 1) > 192) return false;
   if (tiling.split > count_steps(product)) return false;
-  if (!stays_in_group(product.patches, product.columns, tiling.columns * tiling.across)) return false;
+  if (!stays_in_group(product.patches, product.columns, tiling.columns * tiling.across))
+    return false;
   // A consumer that adds in f32 leaves the tensor cores idle, unless the other is on the same tile.
   if (promotes_sums(product) && tiling.consumers == Consumers::kTakeTurns) return false;
   tiling.run = longest_run(product.epilogue);

@@ -89,7 +89,8 @@ bool Activations::is_loaded(const Node& reader, size_t operand) const {
       !precedes_layer_[value])
     return false;
   const Op& producer = graph_.producer(value).op;
-  const bool is_computed = !is_barrier(producer) && !is_any<Host>(producer) && !is_widened(graph_, value);
+  const bool is_computed =
+      !is_barrier(producer) && !is_any<Host>(producer) && !is_widened(graph_, value);
   const int step = step_of_[reader.output];
   return is_computed && Space::of(graph_.type(value).shape).columns != 1 && step >= 0 &&
          step != step_of_[value] && !step_has_softmax_[step];

@@ -156,12 +156,18 @@ TEST_F(Slidings, TensorCoresTakeAnyWindow) {
 }
 
 TEST_F(Slidings, TensorCoresTakeWideGroupsAndMergeNarrowOnesOfBytes) {
-  check_tensor_cores({.shape = {2, 9, 8, 48}, .kernel = {3, 3}, .columns = 192, .groups = 3, .has_nan = true}, 4);
+  check_tensor_cores(
+      {.shape = {2, 9, 8, 48}, .kernel = {3, 3}, .columns = 192, .groups = 3, .has_nan = true}, 4);
   for (const int64_t zero_point : {0, 9}) {
-    check_tensor_cores({.element = kU8, .shape = {2, 9, 8, 96}, .kernel = {3, 3}, .columns = 192,
-                        .groups = 24, .zero_point = zero_point});
+    check_tensor_cores({.element = kU8,
+                        .shape = {2, 9, 8, 96},
+                        .kernel = {3, 3},
+                        .columns = 192,
+                        .groups = 24,
+                        .zero_point = zero_point});
   }
-  check_tensor_cores({.element = kU8, .shape = {2, 20, 18}, .kernel = {3}, .columns = 9, .groups = 3});
+  check_tensor_cores(
+      {.element = kU8, .shape = {2, 20, 18}, .kernel = {3}, .columns = 9, .groups = 3});
 }
 
 TEST_F(Slidings, FirstLayersReadPlanesAndSpreadNoNan) {
@@ -171,11 +177,21 @@ TEST_F(Slidings, FirstLayersReadPlanesAndSpreadNoNan) {
     wider.shape.back() = 5;
     check_tensor_cores(wider);
   }
-  check(TestStep({.element = kF16, .shape = {9, 10, 75, 1}, .kernel = {3, 2}, .columns = 83,
-                  .dilations = {2, 1}, .pads = {3, 0, 0, 1}, .has_nan = true}),
+  check(TestStep({.element = kF16,
+                  .shape = {9, 10, 75, 1},
+                  .kernel = {3, 2},
+                  .columns = 83,
+                  .dilations = {2, 1},
+                  .pads = {3, 0, 0, 1},
+                  .has_nan = true}),
         oldest_gpu(), "first layer");
-  check(TestStep({.element = kU8, .shape = {1, 30, 33, 3}, .kernel = {11, 11}, .columns = 10,
-                  .strides = {4, 3}, .zero_point = 7, .output = kU8}),
+  check(TestStep({.element = kU8,
+                  .shape = {1, 30, 33, 3},
+                  .kernel = {11, 11},
+                  .columns = 10,
+                  .strides = {4, 3},
+                  .zero_point = 7,
+                  .output = kU8}),
         oldest_gpu(), "first layer");
 }
 
@@ -305,7 +321,7 @@ class SlidingTemplates : public WithNvrtc {
   static void expect_defaults_compile_cleanly(int architecture) {
     const TestStep tests[] = {
         TestStep(stem(kU8)),
- TestStep({.shape = {1, 9, 9, 58}, .kernel = {3, 3}, .columns = 58}),
+        TestStep({.shape = {1, 9, 9, 58}, .kernel = {3, 3}, .columns = 58}),
         TestStep({.shape = {8, 14, 14, 256}, .kernel = {3, 3}, .columns = 256, .output = kBF16}),
         TestStep({.element = kF32, .shape = {8, 28, 28, 64}, .kernel = {3, 3}, .columns = 128}),
         TestStep({.shape = {8, 28, 28, 240}, .kernel = {5, 5}, .columns = 240, .groups = 240}),

@@ -130,8 +130,9 @@ QUENCH_INLINE void multiply(Sum (&sums)[kBlocks][kSums], const Shared& shared, i
 #pragma unroll
     for (int column = 0; column < Config::kTileColumns; column += 16) {
       u32 w[4];
-      load_matrices(w, shared_address(
-                           &shared.weights[column + lane / 16 * 8 + lane % 8][chunk + lane / 8 % 2]));
+      load_matrices(
+          w,
+          shared_address(&shared.weights[column + lane / 16 * 8 + lane % 8][chunk + lane / 8 % 2]));
       if constexpr (kSame<Element, f32>) round_to_tf32(w);
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {

@@ -31,7 +31,8 @@ class PatchLines {
     for (int i = 0; i < kRows; ++i) {
       const int row = min(first_row + line(i), parameters.rows - 1);
       const Start start = Start::of_output(parameters.geometry, row);
-      origins_[i] = (start.offset(parameters.geometry) >> kChunkShift) + group_start<Config>(column) / 16;
+      origins_[i] =
+          (start.offset(parameters.geometry) >> kChunkShift) + group_start<Config>(column) / 16;
       if constexpr (kHasMasks) masks_[i] = mask_of(start);
     }
   }

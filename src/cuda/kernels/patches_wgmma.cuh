@@ -45,7 +45,7 @@ class PatchBoxes {
   QUENCH_INLINE PatchBoxes(const WgmmaProductParameters& parameters, int row, int column)
       : parameters_(parameters),
         start_(Start::of_output(parameters.geometry, min(row, parameters.rows - 1))),
- group_start_(group_start<Config>(column)) {}
+        group_start_(group_start<Config>(column)) {}
 
   QUENCH_INLINE void copy(u32 to, int step, u32 barrier) const {
 #pragma unroll
@@ -57,7 +57,8 @@ class PatchBoxes {
         offsets[i] = depth.tap[i] * parameters_.geometry.axes[i].dilation;
       }
       // Channels that do not exist read as zeros.
-      const int byte = bytes == 0 || depth.exists ? group_start_ + depth.byte : Config::kGroups * Config::kTapBytes;
+      const int byte = bytes == 0 || depth.exists ? group_start_ + depth.byte
+                                                  : Config::kGroups * Config::kTapBytes;
       copy_tap<Config::kAcross>(to + bytes * Config::kTileRows, parameters_.activations,
                                 byte / sizeof(typename Config::Element), start_, offsets, barrier);
     }

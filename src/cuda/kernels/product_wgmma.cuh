@@ -146,8 +146,8 @@ QUENCH_INLINE void produce(const WgmmaProductParameters& parameters, Shared& sha
   for (u32 tile = schedule.first(); tile < schedule.end(); tile += schedule.stride()) {
     const int2 corner = schedule.corner(tile);
     const int part = schedule.rank % Config::kAcross * (Config::kTileRows / Config::kAcross);
-    const Either<Config::kHasPatches, PatchBoxes<Config>, RowBoxes> activations = {parameters,
-                                                                                   corner.x + part, corner.y};
+    const Either<Config::kHasPatches, PatchBoxes<Config>, RowBoxes> activations = {
+        parameters, corner.x + part, corner.y};
 #pragma unroll 1
     for (int step = 0; step < schedule.steps(); ++step, at.advance()) {
       if (step >= early) fetch_weights(at, corner.y, step);
