@@ -34,7 +34,9 @@ class Dataset {
   // and must not be written. Several threads may read at once.
   Record read(int64_t index) const;
 
+  // For the library itself. There must be records.
   class Source;
+  const Source& source() const { return *source_; }
 
  private:
   std::shared_ptr<const Source> source_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arrays.h"
+#include "base/checked.h"
 #include "base/text.h"
 
 namespace quench::data {
@@ -25,9 +26,10 @@ Tensor converted(const Tensor& array, const Input& input) {
   return result;
 }
 
-[[noreturn]] void fail_on_missing(const Input& input, const Record& record,
+template <class Array>
+[[noreturn]] void fail_on_missing(const Input& input, const std::vector<Array>& record,
                                   const std::vector<const Node*>& inputs) {
-  const auto array_name = [](const NamedTensor& array) {
+  const auto array_name = [](const Array& array) {
     return array.name.empty() ? "one without a name" : quote(array.name);
   };
   fail(ErrorCode::kInvalidInput,
@@ -38,19 +40,29 @@ Tensor converted(const Tensor& array, const Input& input) {
        join(inputs, ", ", [](const Node* node) { return quote(node->as<Input>()->name); }));
 }
 
+// One for each input, in their order.
+template <class Array>
+std::vector<Array> arrays_for(const std::vector<Array>& record, const Graph& graph) {
+  const std::vector<const Node*> nodes = graph.inputs();
+  std::vector<Array> arrays;
+  for (const Node* node : nodes) {
+    const Input& input = *node->as<Input>();
+    auto array = std::ranges::find(record, input.name, &Array::name);
+    if (array == record.end() && nodes.size() == 1)
+      array = std::ranges::find(record, "", &Array::name);
+    if (array == record.end()) fail_on_missing(input, record, nodes);
+    arrays.push_back(*array);
+  }
+  return arrays;
+}
+
 }  // namespace
 
 std::vector<Tensor> inputs_from(const Record& record, const Graph& graph) {
   const std::vector<const Node*> nodes = graph.inputs();
   std::vector<Tensor> inputs;
-  for (const Node* node : nodes) {
-    const Input& input = *node->as<Input>();
-    auto array = std::ranges::find(record, input.name, &NamedTensor::name);
-    if (array == record.end() && nodes.size() == 1)
-      array = std::ranges::find(record, "", &NamedTensor::name);
-    if (array == record.end()) fail_on_missing(input, record, nodes);
-    inputs.push_back(converted(array->tensor, input));
-  }
+  for (const NamedTensor& array : arrays_for(record, graph))
+    inputs.push_back(converted(array.tensor, *nodes[inputs.size()]->as<Input>()));
   return inputs;
 }
 
@@ -73,8 +85,17 @@ Batches::Batches(Dataset data, const Graph& graph, std::optional<int64_t> size)
 
 bool Batches::read_record() {
   if (records_read_ == data_.size()) return false;
-  record_ = inputs_from(data_.read(records_read_++), graph_);
+  record_ = arrays_for(stream_record(data_, records_read_++), graph_);
   position_ = 0;
+  find_samples();
+  uncut_.assign(record_.size(), {});
+  for (size_t i = 0; i < record_.size(); ++i) {
+    if (!is_cut_[i]) uncut_[i] = record_[i].next(record_[i].shape.empty() ? 1 : record_[i].shape[0]);
+  }
+  return true;
+}
+
+void Batches::find_samples() {
   record_samples_ = 1;
   is_cut_.assign(record_.size(), false);
   const Input* first = nullptr;
@@ -82,10 +103,10 @@ bool Batches::read_record() {
   for (size_t i = 0; i < nodes.size(); ++i) {
     const Input& input = *nodes[i]->as<Input>();
     // An array of the wrong rank is left whole, for the error to show its shape.
-    if (input.shape.empty() || record_[i].shape().size() != input.shape.size() ||
+    if (input.shape.empty() || record_[i].shape.size() != input.shape.size() ||
         allowed_.high == 0)
       continue;
-    const int64_t samples = record_[i].shape()[0];
+    const int64_t samples = record_[i].shape[0];
     // Exporters may give each input a batch symbol of its own.
     const bool has_own_symbol =
         first != nullptr && !input.shape[0].is_constant() && samples == record_samples_;
@@ -98,7 +119,6 @@ bool Batches::read_record() {
     record_samples_ = samples;
     is_cut_[i] = true;
   }
-  return true;
 }
 
 std::optional<Batch> Batches::next() {
@@ -106,17 +126,18 @@ std::optional<Batch> Batches::next() {
     if (!read_record()) return std::nullopt;
   }
   int64_t elements = 1;
-  for (const Tensor& array : record_) elements += array.size() / record_samples_;
+  for (const ArrayStream& array : record_) elements += element_count(array.shape) / record_samples_;
   const int64_t wanted = size_.value_or(std::max<int64_t>(kElementsPerBatch / elements, 1));
   Batch batch = {.is_cut = is_cut_};
   batch.samples = std::min(std::max<int64_t>(std::clamp(wanted, allowed_.low, allowed_.high), 1),
                            record_samples_ - position_);
   batch.rows = std::max(batch.samples, allowed_.low);
+  const std::vector<const Node*> nodes = graph_.inputs();
   for (size_t i = 0; i < record_.size(); ++i) {
-    std::vector<Tensor> pieces = {is_cut_[i] ? record_[i].rows(position_, batch.samples)
-                                             : record_[i]};
-    if (is_cut_[i])
-      pieces.resize(1 + batch.rows - batch.samples, record_[i].rows(record_samples_ - 1, 1));
+    const Tensor part = converted(is_cut_[i] ? record_[i].next(batch.samples) : uncut_[i],
+                                  *nodes[i]->as<Input>());
+    std::vector<Tensor> pieces = {part};
+    if (is_cut_[i]) pieces.resize(1 + batch.rows - batch.samples, part.rows(batch.samples - 1, 1));
     batch.inputs.push_back(pieces.size() == 1 ? pieces[0] : concatenate(pieces, 0));
   }
   position_ += batch.samples;

@@ -1,8 +1,8 @@
 // From the records of a Dataset to a model's inputs.
 #pragma once
 
+#include "data/array_stream.h"
 #include "ir/graph.h"
-#include "quench/data.h"
 
 namespace quench::data {
 
@@ -36,6 +36,7 @@ class Batches {
 
  private:
   bool read_record();
+  void find_samples();
 
   Dataset data_;
   const Graph& graph_;
@@ -45,7 +46,9 @@ class Batches {
   SymbolRange allowed_;
   std::optional<int64_t> size_;
   int64_t records_read_ = 0;
-  std::vector<Tensor> record_;
+  // For each input: its array, and all of that unless it is cut.
+  std::vector<ArrayStream> record_;
+  std::vector<Tensor> uncut_;
   int64_t record_samples_ = 0;
   int64_t position_ = 0;
 };

@@ -53,17 +53,21 @@ Column open_column(const std::string& argument) {
   return column;
 }
 
+template <class Array>
+using ReadFile = std::vector<Array> (*)(const fs::path& path);
+
 // NAME=PATH gives the name to a file's only array, or picks that array out of several.
-Record read_column(const Column& column, int64_t index) {
+template <class Array>
+std::vector<Array> read_column(const Column& column, int64_t index, ReadFile<Array> read) {
   const fs::path& path = column.files[index];
-  Record record = data::read_record_file(path);
+  std::vector<Array> record = read(path);
   if (!column.name) return record;
-  if (record.size() == 1) return {{*column.name, record[0].tensor}};
-  const auto found = std::ranges::find(record, *column.name, &NamedTensor::name);
+  if (record.size() == 1) record[0].name = *column.name;
+  const auto found = std::ranges::find(record, *column.name, &Array::name);
   if (found == record.end()) {
     fail(ErrorCode::kInvalidInput, "{} has no array named {}; it has {}", quote(path.string()),
          quote(*column.name),
-         record.empty() ? "none" : join(record, ", ", [](const NamedTensor& array) {
+         record.empty() ? "none" : join(record, ", ", [](const Array& array) {
            return quote(array.name);
          }));
   }
@@ -80,11 +84,12 @@ Record read_column(const Column& column, int64_t index) {
        quote(b.argument), quote(name));
 }
 
-Record join_columns(std::span<const Column> columns, int64_t index) {
-  Record record;
+template <class Array>
+std::vector<Array> join_columns(std::span<const Column> columns, int64_t index, ReadFile<Array> read) {
+  std::vector<Array> record;
   std::map<std::string, const Column*> origins;
   for (const Column& column : columns) {
-    for (NamedTensor& array : read_column(column, index)) {
+    for (Array& array : read_column(column, index, read)) {
       const auto [origin, is_new] = origins.emplace(array.name, &column);
       if (!is_new) fail_repeated(array.name, *origin->second, column);
       record.push_back(std::move(array));
@@ -106,7 +111,14 @@ class Dataset::Source {
   }
 
   Record read(int64_t index) const {
-    return columns_.empty() ? records_[index] : join_columns(columns_, index);
+    return columns_.empty() ? records_[index] : join_columns(columns_, index, data::read_record_file);
+  }
+
+  std::vector<data::ArrayStream> stream(int64_t index) const {
+    if (!columns_.empty()) return join_columns(columns_, index, data::stream_record_file);
+    std::vector<data::ArrayStream> arrays;
+    for (const NamedTensor& array : records_[index]) arrays.push_back(data::ArrayStream::of(array));
+    return arrays;
   }
 
  private:
@@ -140,6 +152,10 @@ Record Dataset::read(int64_t index) const {
     fail(ErrorCode::kInvalidArgument, "there is no record {} among {}", index, size());
   }
   return source_->read(index);
+}
+
+std::vector<data::ArrayStream> data::stream_record(const Dataset& data, int64_t index) {
+  return data.source().stream(index);
 }
 
 }  // namespace quench

@@ -28,16 +28,15 @@ std::string array_name(const std::string& entry) {
   return extension_of("x" + entry.substr(stem)) == ".npy" ? entry.substr(0, stem) : entry;
 }
 
-}  // namespace
-
-Record parse_npz(const SharedBytes& file) {
-  ZipReader archive(file);
+// `add(name, tensor)` takes each array that is read whole. `divert(name, index)` may take it first.
+template <class Divert, class Add>
+void read_entries(ZipReader& archive, const Divert& divert, const Add& add) {
   const std::vector<std::string>& entries = archive.names();
   if (std::ranges::any_of(entries, [](const auto& name) { return name.ends_with("/data.pkl"); })) {
     fail(ErrorCode::kInvalidModel,
          "it was written by torch.save, whose pickles are never loaded; use numpy.savez");
   }
-  Record record;
+  bool has_array = false;
   // File names and texts are often kept beside the arrays that matter.
   std::optional<Error> passed_over;
   std::set<std::string> seen;
@@ -48,17 +47,52 @@ Record parse_npz(const SharedBytes& file) {
       fail(ErrorCode::kInvalidModel, "it has two arrays named {}", quote(name));
     }
     const auto label = [&] { return "array " + quote(name); };
+    if (with_context(label, [&] { return divert(name, index); })) {
+      has_array = true;
+      continue;
+    }
     const SharedBytes bytes = with_context(label, [&] { return archive.read(index); });
     try {
-      record.push_back({name, with_context(label, [&] { return parse_npy(bytes); })});
+      add(name, with_context(label, [&] { return parse_npy(bytes); }));
+      has_array = true;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kUnsupported) throw;
       passed_over = error;
     }
   }
-  if (record.empty() && passed_over) throw Error(*passed_over);
-  if (record.size() == 1 && record[0].name == "arr_0") record[0].name.clear();
+  if (!has_array && passed_over) throw Error(*passed_over);
+}
+
+// numpy.savez gives this name to an array that was passed without one.
+void drop_default_name(auto& arrays) {
+  if (arrays.size() == 1 && arrays[0].name == "arr_0") arrays[0].name.clear();
+}
+
+}  // namespace
+
+Record parse_npz(const SharedBytes& file) {
+  ZipReader archive(file);
+  Record record;
+  read_entries(
+      archive, [](const std::string& /*name*/, size_t /*index*/) { return false; },
+      [&](const std::string& name, const Tensor& tensor) { record.push_back({name, tensor}); });
+  drop_default_name(record);
   return record;
+}
+
+std::vector<ArrayStream> stream_npz(const SharedBytes& mapped) {
+  ZipReader archive(mapped);
+  std::vector<ArrayStream> arrays;
+  const auto divert = [&](const std::string& name, size_t index) {
+    const auto array = stream_npy([&] { return archive.stream(index); }, archive.size(index));
+    if (array) arrays.push_back({name, array->shape, array->next});
+    return array.has_value();
+  };
+  read_entries(archive, divert, [&](const std::string& name, const Tensor& tensor) {
+    arrays.push_back(ArrayStream::of({name, tensor}));
+  });
+  drop_default_name(arrays);
+  return arrays;
 }
 
 }  // namespace data

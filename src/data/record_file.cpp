@@ -33,6 +33,19 @@ std::optional<Record> parse_numpy_file(const SharedBytes& file, std::string_view
        is_text(file.text()) ? "text" : "raw bytes or of an unknown format");
 }
 
+// Empty for a file that is to be read whole.
+std::vector<ArrayStream> stream_numpy_file(const SharedBytes& file) {
+  if (is_zip(file.text())) return stream_npz(file);
+  const auto open = [&]() -> ByteStream {
+    return [file, position = std::make_shared<uint64_t>(0)](std::span<std::byte> bytes) {
+      copy_and_release(file, *position, bytes);
+      *position += bytes.size();
+    };
+  };
+  const auto array = is_npy(file.text()) ? stream_npy(open, file.bytes.size()) : std::nullopt;
+  return array ? std::vector{*array} : std::vector<ArrayStream>();
+}
+
 bool is_record_file(const fs::directory_entry& entry) {
   const std::string extension = extension_of(entry.path());
   std::error_code ignored;  // a broken link stays in the list, and is reported when it is read
@@ -59,6 +72,20 @@ Record read_record_file(const fs::path& path) {
       with_context([&] { return "cannot read " + quote(path.string()); },
                    [&] { return parse_numpy_file(file, extension_of(path)); });
   return record ? *record : Record{onnx::read_tensor_file(path)};
+}
+
+std::vector<ArrayStream> stream_record_file(const fs::path& path) {
+  const SharedBytes file = map_file(path);
+  const auto label = [path] { return "cannot read " + quote(path.string()); };
+  std::vector<ArrayStream> arrays = with_context(label, [&] { return stream_numpy_file(file); });
+  for (ArrayStream& array : arrays) {
+    array.next = [label, next = array.next](int64_t count) {
+      return with_context(label, [&] { return next(count); });
+    };
+  }
+  if (!arrays.empty()) return arrays;
+  for (const NamedTensor& array : read_record_file(path)) arrays.push_back(ArrayStream::of(array));
+  return arrays;
 }
 
 std::vector<fs::path> list_record_files(const fs::path& folder) {

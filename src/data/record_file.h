@@ -5,12 +5,13 @@
 #include <string_view>
 #include <vector>
 
-#include "quench/data.h"
+#include "data/array_stream.h"
 
 namespace quench::data {
 
 // An .npy or .npz file, whatever its extension, or an ONNX tensor. Errors name the file.
 Record read_record_file(const std::filesystem::path& path);
+std::vector<ArrayStream> stream_record_file(const std::filesystem::path& path);
 
 // The .npy, .npz and .pb files directly in `folder` that are not hidden, in natural order.
 // Fails if there are none.

@@ -21,6 +21,7 @@ struct Cursor {
   SharedBytes archive;
   uint64_t position = 0;
   zip_error_t error = {};
+  bool releases_pages = false;
 };
 
 zip_int64_t serve(void* state, void* data, zip_uint64_t length, zip_source_cmd_t command) {
@@ -31,7 +32,11 @@ zip_int64_t serve(void* state, void* data, zip_uint64_t length, zip_source_cmd_t
       return ZIP_SOURCE_SUPPORTS_SEEKABLE;
     case ZIP_SOURCE_READ:
       length = std::min<uint64_t>(length, bytes.size() - cursor.position);
-      std::memcpy(data, bytes.data() + cursor.position, length);
+      if (cursor.releases_pages) {
+        copy_and_release(cursor.archive, cursor.position, {static_cast<std::byte*>(data), length});
+      } else {
+        std::memcpy(data, bytes.data() + cursor.position, length);
+      }
       cursor.position += length;
       return static_cast<zip_int64_t>(length);
     case ZIP_SOURCE_SEEK: {
@@ -79,6 +84,24 @@ zip_stat_t describe(zip_t* archive, size_t index) {
   return entry;
 }
 
+using File = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
+
+File open_entry(zip_t* archive, size_t index) {
+  const zip_stat_t entry = describe(archive, index);
+  if (entry.encryption_method != ZIP_EM_NONE) fail(ErrorCode::kUnsupported, "it is encrypted");
+  if (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE) {
+    fail(ErrorCode::kUnsupported,
+         "it is compressed with zip method {}; save it with numpy.savez or savez_compressed",
+         entry.comp_method);
+  }
+  if (entry.size / kMostExpansion > entry.comp_size) {
+    fail_damaged(fmt::format("{} bytes cannot expand to {}", entry.comp_size, entry.size));
+  }
+  File file(zip_fopen_index(archive, index, 0), zip_fclose);
+  if (!file) fail_damaged(zip_strerror(archive));
+  return file;
+}
+
 void read_exactly(zip_file_t* file, std::span<std::byte> rest) {
   while (!rest.empty()) {
     const zip_int64_t count = zip_fread(file, rest.data(), std::min<size_t>(rest.size(), 1 << 30));
@@ -100,9 +123,6 @@ SharedBytes locate_stored(zip_file_t* file, const zip_stat_t& entry, const Curso
 }
 
 SharedBytes inflate_entry(zip_file_t* file, const zip_stat_t& entry) {
-  if (entry.size / kMostExpansion > entry.comp_size) {
-    fail_damaged(fmt::format("{} bytes cannot expand to {}", entry.comp_size, entry.size));
-  }
   std::shared_ptr<std::byte> memory = allocate(entry.size);
   const std::span bytes(memory.get(), entry.size);
   read_exactly(file, bytes);
@@ -116,7 +136,7 @@ struct ZipReader::State {
   std::unique_ptr<zip_t, decltype(&zip_discard)> archive = {nullptr, zip_discard};
 };
 
-ZipReader::ZipReader(SharedBytes archive) : state_(std::make_unique<State>()) {
+ZipReader::ZipReader(SharedBytes archive) : state_(std::make_shared<State>()) {
   uint64_t unclaimed = archive.bytes.size();
   state_->cursor.archive = std::move(archive);
   state_->archive.reset(open_archive(state_->cursor));
@@ -132,19 +152,31 @@ ZipReader::ZipReader(SharedBytes archive) : state_(std::make_unique<State>()) {
 
 ZipReader::~ZipReader() = default;
 
+uint64_t ZipReader::size(size_t index) const { return describe(state_->archive.get(), index).size; }
+
+ByteStream ZipReader::stream(size_t index) {
+  struct Entry {
+    std::shared_ptr<State> state;
+    File file;
+    uint64_t left = 0;
+  };
+  state_->cursor.releases_pages = true;
+  const auto entry =
+      std::make_shared<Entry>(Entry{state_, open_entry(state_->archive.get(), index), size(index)});
+  return [entry](std::span<std::byte> bytes) {
+    read_exactly(entry->file.get(), bytes);
+    entry->left -= bytes.size();
+    // libzip compares checksums when it meets the end.
+    std::byte more[1];
+    if (entry->left == 0 && zip_fread(entry->file.get(), more, 1) != 0)
+      fail_damaged("a checksum is wrong");
+  };
+}
+
 SharedBytes ZipReader::read(size_t index) {
-  zip_t* archive = state_->archive.get();
-  const zip_stat_t entry = describe(archive, index);
+  const zip_stat_t entry = describe(state_->archive.get(), index);
   const bool stored = entry.comp_method == ZIP_CM_STORE;
-  if (entry.encryption_method != ZIP_EM_NONE) fail(ErrorCode::kUnsupported, "it is encrypted");
-  if (!stored && entry.comp_method != ZIP_CM_DEFLATE) {
-    fail(ErrorCode::kUnsupported,
-         "it is compressed with zip method {}; save it with numpy.savez or savez_compressed",
-         entry.comp_method);
-  }
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, index, 0),
-                                                                zip_fclose);
-  if (!file) fail_damaged(zip_strerror(archive));
+  const File file = open_entry(state_->archive.get(), index);
   SharedBytes content =
       stored ? locate_stored(file.get(), entry, state_->cursor) : inflate_entry(file.get(), entry);
   const auto* bytes = reinterpret_cast<const Bytef*>(content.bytes.data());

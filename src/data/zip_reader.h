@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "data/array_stream.h"
 
 namespace quench::data {
 
@@ -23,9 +23,14 @@ class ZipReader {
   // The entry's content, with its checksum verified. A stored one shares the archive's memory.
   SharedBytes read(size_t index);
 
+  uint64_t size(size_t index) const;
+  // Only for an archive that is a mapped file. The checksum is verified with the last byte. The
+  // stream may outlive this.
+  ByteStream stream(size_t index);
+
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
   std::vector<std::string> names_;
 };
 

@@ -2,9 +2,7 @@
 
 #include <numeric>
 
-#include "base/arrays.h"
 #include "ir/compose.h"
-#include "ir/match.h"
 #include "ir/rebuild.h"
 #include "quant/knob.h"
 #include "quant/pairs.h"
@@ -32,7 +30,7 @@ class Inserter {
   Value translate(Builder& b, const Node& node, std::span<const Value> operands) {
     for (size_t i = 0; i < operands.size(); ++i) translated_[node.inputs[i]] = operands[i];
     if (const auto layer = layers_.find(node.output); layer != layers_.end()) {
-      return node.as<Gather>() != nullptr ? lookup(operands[0], operands[1])
+      return node.as<Gather>() != nullptr ? dequantized_lookup(recipe_.tables.at(node.inputs[0]), operands[1])
                                           : product(node, layer->second, operands[0]);
     }
     if (const auto own = sites_.find(node.output);
@@ -70,18 +68,6 @@ class Inserter {
     }
     const Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
     return rounded.bias.empty() ? result : result + row_constant(b, rounded.bias);
-  }
-
-  Value lookup(Value table, Value indices) {
-    Builder& b = table.builder();
-    auto& [bytes, scales] = tables_[table.id()];
-    if (!bytes) {
-      const QuantizedColumns rounded =
-          quantize_columns(transposed(*plain_constant(table), {{1, 0}}), {});
-      bytes = b.constant(transposed(rounded.values, {{1, 0}}));
-      scales = b.constant(rounded.scales.reshaped({rounded.scales.size(), 1}));
-    }
-    return dequantized_lookup(bytes, scales, indices);
   }
 
   // It becomes part of the step that computes the value, and is named after that.
@@ -123,7 +109,6 @@ class Inserter {
   // Their indices, by result.
   std::map<ValueId, size_t> layers_;
   std::map<ValueId, StaticSite> sites_;
-  std::map<ValueId, std::pair<Value, Value>> tables_;
 };
 
 }  // namespace

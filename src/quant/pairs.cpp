@@ -83,11 +83,13 @@ Value dequantized_weights(Builder& b, const QuantizedColumns& weights) {
                                     zero_points(scales, weights.values.dtype(), 0)});
 }
 
-Value dequantized_lookup(Value table, Value scales, Value indices) {
-  const Value rows = gather(table, indices, 0);
-  const Value row_scales = gather(scales, indices, 0);
-  return table.builder().add(Dequantize{blocks_by_rows(rows)},
-                             {rows, row_scales, zero_points(row_scales, DType::kI8, 0)});
+Value dequantized_lookup(const RoundedTable& table, Value indices) {
+  Builder& b = indices.builder();
+  const Value bytes = gather(b.constant(table.values), indices, 0);
+  const Value scales = gather(b.constant(table.scales), indices, 0);
+  const Value rows = b.add(Dequantize{blocks_by_rows(bytes)},
+                           {bytes, scales, zero_points(scales, DType::kI8, 0)});
+  return table.factors.empty() ? rows : rows * row_constant(b, table.factors);
 }
 
 Value row_constant(Builder& b, std::span<const float> values) {

@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "quant/columns.h"
 #include "quant/encoding.h"
+#include "quant/tables.h"
 
 namespace quench {
 
@@ -18,8 +19,8 @@ Value quantized(Value x, const Encoding& encoding);
 Value dequantized(Value q, const Encoding& encoding);
 
 Value dequantized_weights(Builder& b, const QuantizedColumns& weights);
-// Of a table that was rounded by rows. Only the rows that are looked up get dequantized.
-Value dequantized_lookup(Value table, Value scales, Value indices);
+// Only the rows that are looked up get dequantized.
+Value dequantized_lookup(const RoundedTable& table, Value indices);
 
 // Of rank 1.
 Value row_constant(Builder& b, std::span<const float> values);

@@ -11,6 +11,24 @@ constexpr double kLargestUnboundedShare = 0.03;
 // from this many multiply-adds for each element of the two.
 constexpr double kLeastWorkPerElement = 32;
 
+// A table with less of all constants saves too little. Such are tables of positions, whose errors
+// are the same in every sample.
+constexpr double kSmallestTableShare = 0.02;
+
+void spare_small_tables(const Graph& graph, std::span<Layer> layers) {
+  double bytes = 0;
+  for (const Node& node : graph.nodes) {
+    if (const auto* constant = node.as<Const>())
+      bytes += static_cast<double>(constant->stored.byte_size());
+  }
+  for (Layer& layer : layers) {
+    if (layer.kind != Layer::Kind::kTable || !layer.is_to_be_quantized()) continue;
+    const Tensor& table = graph.producer(graph.producer(layer.result).inputs[0]).as<Const>()->stored;
+    if (static_cast<double>(table.byte_size()) < bytes * kSmallestTableShare)
+      layer.float_reason = "the table is too small a part of the model to be worth its error";
+  }
+}
+
 double work_per_element(const Graph& graph, const Layer& layer, const Bindings& sizes) {
   const Dim elements = product(graph.type(layer.result).shape) +
                        product(graph.type(graph.producer(layer.result).inputs[0]).shape);
@@ -61,6 +79,7 @@ void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer
 }  // namespace
 
 void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> layers) {
+  spare_small_tables(graph, layers);
   for (Layer& layer : layers) {
     if (!layer.is_product_to_quantize()) continue;
     layer.format.dtype = policy.scheme.dtype;

@@ -49,6 +49,15 @@ ChosenEncoding encode_site(const Graph& graph, const Recipe& recipe, const Site&
   return choose_encoding(statistics, values, readers, options);
 }
 
+void round_tables(const Graph& graph, Recipe& recipe) {
+  for (const Layer& layer : recipe.layers) {
+    if (layer.kind != Layer::Kind::kTable || !layer.is_to_be_quantized()) continue;
+    const ValueId table = graph.producer(layer.result).inputs[0];
+    if (!recipe.tables.contains(table))
+      recipe.tables[table] = round_table(graph.producer(table).as<Const>()->stored);
+  }
+}
+
 }  // namespace
 
 size_t Recipe::site_of(size_t layer) const {
@@ -123,6 +132,7 @@ void round_layers(const Graph& graph, const Calibration* calibration, int thread
   for (size_t i = 0; i < count; ++i) {
     if (twins[i] < i) recipe.rounded[i] = recipe.rounded[twins[i]];
   }
+  round_tables(graph, recipe);
 }
 
 }  // namespace quench

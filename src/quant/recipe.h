@@ -4,6 +4,7 @@
 #include "quant/calibrate.h"
 #include "quant/choose_encoding.h"
 #include "quant/rounding.h"
+#include "quant/tables.h"
 
 namespace quench {
 
@@ -14,6 +15,8 @@ struct Recipe {
   std::map<size_t, ChosenEncoding> encodings;
   // By index of layer.
   std::vector<RoundedLayer> rounded;
+  // By the value of the float table.
+  std::map<ValueId, RoundedTable> tables;
 
   // The index of the site that an eligible product reads.
   size_t site_of(size_t layer) const;
@@ -29,7 +32,7 @@ void choose_encodings(const Graph& graph, const Calibration& calibration, RangeM
 // Smooths one product, rounds its weights to nearest and corrects its bias. There may be no
 // calibration.
 void round_layer(const Graph& graph, const Calibration* calibration, size_t index, Recipe& recipe);
-// All that are to be quantized.
+// All products and tables that are to be quantized.
 void round_layers(const Graph& graph, const Calibration* calibration, int threads, Recipe& recipe);
 
 }  // namespace quench

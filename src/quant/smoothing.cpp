@@ -75,15 +75,6 @@ float median_of(std::vector<float> sizes) {
   return sizes.empty() ? 1 : sizes[sizes.size() / 2];
 }
 
-std::vector<float> row_norms(const Tensor& matrix) {
-  const int64_t columns = matrix.shape()[1];
-  std::vector<float> norms;
-  for (int64_t first = 0; first < matrix.size(); first += columns) {
-    norms.push_back(norm_of(matrix.elements<float>().subspan(first, columns)));
-  }
-  return norms;
-}
-
 // [channels, rows]. Rows above the median norm are scaled down to it, or a few would decide alone.
 Tensor sample_by_channel(const ChannelStatistics& statistics) {
   const int64_t channels = std::ssize(statistics.low);
@@ -110,6 +101,15 @@ std::vector<float> factors_for(const std::vector<float>& x_sizes,
 }
 
 }  // namespace
+
+std::vector<float> row_norms(const Tensor& matrix) {
+  const int64_t columns = matrix.shape()[1];
+  std::vector<float> norms;
+  for (int64_t first = 0; first < matrix.size(); first += columns) {
+    norms.push_back(norm_of(matrix.elements<float>().subspan(first, columns)));
+  }
+  return norms;
+}
 
 std::vector<float> relative_sizes(std::vector<float> sizes, float smallest) {
   const float median = median_of(sizes);

@@ -6,6 +6,9 @@
 
 namespace quench {
 
+// Of an f32 matrix.
+std::vector<float> row_norms(const Tensor& matrix);
+
 // Each over the median of those that are not zero; at least `smallest`, and far from overflow.
 std::vector<float> relative_sizes(std::vector<float> sizes, float smallest);
 
