@@ -15,9 +15,38 @@ bool is_compiled(const fs::path& path) {
   return Model::is_compiled_file(path) || path.extension() == ".qnch";
 }
 
+// `others` are further inputs.
+void check_is_no_input(const fs::path& output, const Arguments& arguments,
+                       std::vector<fs::path> others) {
+  others.push_back(arguments.model);
+  for (const auto& list : {arguments.input, arguments.calib}) {
+    for (const std::string& data : list)
+      others.insert(others.end(), {data, data.substr(data.find('=') + 1)});
+  }
+  std::error_code ignored;
+  for (const fs::path& input : others) {
+    if (!fs::equivalent(input, output, ignored)) continue;
+    throw Error(
+        ErrorCode::kInvalidArgument,
+        fmt::format("the output \"{}\" is also an input; name another file", output.string()));
+  }
+  check_writable(output);
+}
+
+// It may replace one of the files that it merges.
+void check_statistics_output(const Arguments& arguments) {
+  const fs::path& path = arguments.compile.save_stats;
+  if (path.empty()) return;
+  check_is_no_input(path, arguments, {});
+  if (!arguments.output.empty() &&
+      fs::absolute(path).lexically_normal() == fs::absolute(arguments.output).lexically_normal())
+    throw Error(ErrorCode::kInvalidArgument, "--save-stats and --output name the same file");
+}
+
 }  // namespace
 
 Compilation compile_source(const Arguments& arguments, Console& console) {
+  check_statistics_output(arguments);
   CompileOptions options = arguments.compile;
   if (!arguments.calib.empty()) options.calib = Dataset::open(arguments.calib);
   options.progress = console.progress();
@@ -59,20 +88,7 @@ Record generated_inputs(const Model& model, const Arguments& arguments) {
 }
 
 void check_output(const Arguments& arguments) {
-  const fs::path& output = arguments.output;
-  std::vector<std::string> inputs = {arguments.model.string()};
-  for (const auto& list : {arguments.input, arguments.calib}) {
-    for (const std::string& data : list)
-      inputs.insert(inputs.end(), {data, data.substr(data.find('=') + 1)});
-  }
-  std::error_code ignored;
-  for (const std::string& input : inputs) {
-    if (!fs::equivalent(input, output, ignored)) continue;
-    throw Error(
-        ErrorCode::kInvalidArgument,
-        fmt::format("the output \"{}\" is also an input; name another file", output.string()));
-  }
-  check_writable(output);
+  check_is_no_input(arguments.output, arguments, arguments.compile.stats);
 }
 
 }  // namespace quench::cli
