@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "ir/symbols.h"
 #include "quant/compensate.h"
+#include "quant/equalize.h"
 #include "quant/insert.h"
 #include "quant/policy.h"
 #include "quant/rescue.h"
@@ -49,8 +50,9 @@ Calibration gather_statistics(const Graph& graph, const Recipe& recipe, const Ba
     add(load_calibration(path, fingerprint, graph, recipe.sites));
   if (options.calib) {
     const WatchOptions watch = {options.threads, options.mask, begin_stage(options, "calibrating")};
-    add(with_context([] { return "the calibration data"; },
-                     [&] { return calibrate(graph, recipe.sites, *options.calib, backend, watch); }));
+    add(with_context(
+        [] { return "the calibration data"; },
+        [&] { return calibrate(graph, recipe.sites, *options.calib, backend, watch); }));
   }
   if (!options.save_stats.empty()) save_calibration(options.save_stats, fingerprint, *all);
   return std::move(*all);
@@ -64,8 +66,7 @@ void compensate(const Graph& graph, const Calibration& calibration, const Backen
     const Layer& layer = recipe.layers[i];
     if (!layer.is_product_to_quantize()) continue;
     const LayerWeights weights(graph, layer);
-    if (weights.groups == 1)
-      wanted.push_back({layer.result, layer.format, row_gains(weights, recipe.rounded[i].factors)});
+    wanted.push_back({layer.result, layer.format(), row_gains(weights, recipe.rounded[i].factors)});
   }
   const WatchOptions watch = {options.threads, calibration.mask,
                               begin_stage(options, "compensating")};
@@ -112,7 +113,7 @@ void report_model_as_it_came(const Graph& graph, CompileReport& report) {
 }
 
 void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
-  if (scheme.dtype != DType::kE4M3 || !target.name.starts_with("cpu")) return;
+  if (scheme.dtype != DType::kE4M3 || target.is_cuda()) return;
   report.warnings.push_back(fmt::format(
       "{} has no fast instruction for {}: the file is smaller and shows the scheme's accuracy, but "
       "runs no faster than float; int8 is the fast scheme here",
@@ -128,6 +129,8 @@ void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
   if (!scheme) return report_model_as_it_came(graph, report);
   warn_of_slow_scheme(*scheme, target, report);
 
+  // With data, equalizing competes with smoothing at each tensor.
+  if (scheme->dtype == DType::kI8 && !has_statistics(options)) pipeline.run("equalize", equalize);
   const Bindings sizes = typical_sizes(graph);
   Recipe recipe = {find_layers(graph)};
   recipe.sites = find_sites(graph, recipe.layers);

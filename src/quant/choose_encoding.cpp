@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "quant/knob.h"
 #include "quant/smoothing.h"
 
 namespace quench {
@@ -14,9 +13,9 @@ constexpr double kRangeRatios[] = {2, 1.6, 1.35, 1.2, 1.1, 1, 0.9, 0.8, 0.7, 0.6
 constexpr double kFloat8Ratio = 2;
 // Clipping is no noise: it takes the same way from the same few tokens, and attention leans on
 // those.
-const double kClippingPenalty = knob("Q_CLIP", 4);
+constexpr double kClippingPenalty = 4;
 // Shifts and factors must each cut the error by more than the sample's noise.
-const double kLeastGain = knob("Q_GAIN", 0.9);
+constexpr double kLeastGain = 0.9;
 
 // factor = width ^ activations / weight norm ^ weights
 struct Strength {
@@ -24,9 +23,9 @@ struct Strength {
   float weights = 0;
 };
 // Those that add up to 1 are SmoothQuant's. The last is a scale for each channel.
-constexpr Strength kStrengths[] = {{0.25f, 0.25f}, {0.3f, 0},    {0.5f, 0.5f},
+constexpr Strength kStrengths[] = {{0.25f, 0.25f}, {0.3f, 0},      {0.5f, 0.5f},
                                    {0.5f, 0},      {0.65f, 0.35f}, {0.75f, 0},
-                                   {0.8f, 0.2f},   {0.9f, 0.1f}, {1, 0}};
+                                   {0.8f, 0.2f},   {0.9f, 0.1f},   {1, 0}};
 // What factors may be fitted to samples that cannot be split.
 constexpr float kSafeStrength = 0.5f;
 // A channel that was silent on the calibration data may not be so later: none counts as smaller
@@ -56,15 +55,16 @@ class Search {
     const std::vector<double>& importances = readers.importances();
     const double largest = std::ranges::max(importances);
     for (const double importance : importances)
-      weight_norms_.push_back(largest > 0 ? static_cast<float>(std::sqrt(importance / largest)) : 1);
+      weight_norms_.push_back(largest > 0 ? static_cast<float>(std::sqrt(importance / largest))
+                                          : 1);
     weight_norms_ = relative_sizes(weight_norms_, 0.1f);
   }
 
   ChosenEncoding best() const {
     Candidate chosen = best_factors(false);
-    if (options_.may_shift && statistics_.is_split() && knob("Q_SHIFT", 1) > 0) {
+    if (options_.may_shift && statistics_.is_split()) {
       const Candidate shifted = best_factors(true);
-      if (shifted.error < knob("Q_SGAIN", kLeastGain) * chosen.error) chosen = shifted;
+      if (shifted.error < kLeastGain * chosen.error) chosen = shifted;
     }
     Encoding encoding = fitted(chosen, values_.whole());
     encoding.cover(stretched(range_by(options_.method, values_, encoding), chosen.ratio));
@@ -84,9 +84,8 @@ class Search {
     };
     for (const Strength& strength : kStrengths) {
       if (!statistics_.is_split() && strength.activations > kSafeStrength) continue;
-      if (strength.activations > knob("Q_MAXA", 1)) continue;
       for (const float smallest : kSmallestChannels)
-        if (smallest >= knob("Q_FLOOR", 0)) consider(measured({shifts, strength, smallest}));
+        consider(measured({shifts, strength, smallest}));
     }
     if (!options_.source_norms.empty()) consider(measured({shifts, {0.5f, 0.5f}, 0.02f, true}));
     return best.error < kLeastGain * plain.error ? best : plain;
@@ -129,7 +128,7 @@ class Search {
       weight_error += readers_.weight_error(encoding.factors);
     }
     for (const double ratio : ratios()) {
-      double error = weight_error * knob("Q_W", 1);
+      double error = weight_error;
       for (auto& [encoding, range] : fits) {
         encoding.cover(stretched(range, ratio));
         error += values_.rounding_error(encoding, readers_.importances()) +

@@ -51,11 +51,6 @@ Distribution::Distribution(const TensorStatistics& statistics)
   }
 }
 
-double Distribution::variance(size_t channel) const {
-  const double mean = whole_.mean(channel);
-  return std::max(whole_.squares[channel] / static_cast<double>(whole_.rows) - mean * mean, 0.0);
-}
-
 double Distribution::rounding_error(const Encoding& encoding,
                                     std::span<const double> weights) const {
   const bool is_integer = encoding.dtype == DType::kU8;
@@ -64,7 +59,7 @@ double Distribution::rounding_error(const Encoding& encoding,
   for (size_t k = 0; k < bins_.size(); ++k) {
     const double step = unit * encoding.factors[k];
     const double offset = whole_.mean(k) - encoding.shifts[k];
-    const double energy = variance(k) + offset * offset;
+    const double energy = whole_.variance(k) + offset * offset;
     // Zeros are exact, and what rounds to zero loses no more than itself.
     const double share = encoding.shifts[k] == 0 ? nonzero_shares_[k] : 1;
     const double error = std::min(share * step * step / 12, energy);

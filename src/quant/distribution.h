@@ -16,7 +16,6 @@ class Distribution {
   explicit Distribution(const TensorStatistics& statistics);
 
   const ChannelStatistics& whole() const { return whole_; }
-  double variance(size_t channel) const;
 
   // Mean squared errors in the tensor's own units, summed over the channels with these weights.
   double rounding_error(const Encoding& encoding, std::span<const double> weights) const;

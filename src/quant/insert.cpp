@@ -4,7 +4,6 @@
 
 #include "ir/compose.h"
 #include "ir/rebuild.h"
-#include "quant/knob.h"
 #include "quant/pairs.h"
 
 namespace quench {
@@ -30,13 +29,15 @@ class Inserter {
   Value translate(Builder& b, const Node& node, std::span<const Value> operands) {
     for (size_t i = 0; i < operands.size(); ++i) translated_[node.inputs[i]] = operands[i];
     if (const auto layer = layers_.find(node.output); layer != layers_.end()) {
-      return node.as<Gather>() != nullptr ? dequantized_lookup(recipe_.tables.at(node.inputs[0]), operands[1])
-                                          : product(node, layer->second, operands[0]);
+      return node.as<Gather>() != nullptr
+                 ? dequantized_lookup(recipe_.tables.at(node.inputs[0]), operands[1])
+                 : product(node, layer->second, operands[0]);
     }
     if (const auto own = sites_.find(node.output);
         own != sites_.end() && own->second.site->is_rounded_before_pool) {
       const Encoding& encoding = *own->second.encoding;
-      const Value pooled = b.add(node.op, {dequantized(encoded(node.inputs[0], encoding), encoding)});
+      const Value pooled =
+          b.add(node.op, {dequantized(encoded(node.inputs[0], encoding), encoding)});
       own->second.bytes = quantized(pooled, encoding);
     }
     std::vector<Value> carried;
@@ -55,7 +56,7 @@ class Inserter {
     Builder& b = x.builder();
     const Layer& layer = recipe_.layers[index];
     const RoundedLayer& rounded = recipe_.rounded[index];
-    const DType dtype = activation_type(layer.format.dtype);
+    const DType dtype = activation_type(layer.dtype);
     if (layer.scaling == Scaling::kStatic) {
       StaticSite& site = sites_.at(recipe_.sites[recipe_.site_of(index)].value);
       x = dequantized(viewed_bytes(site, node.inputs[0]), *site.encoding);
@@ -64,7 +65,7 @@ class Inserter {
     }
     if (layer.scaling == Scaling::kRunTime) {
       x = node.as<Conv>() != nullptr ? rounded_by_samples(x, dtype)
-                                     : rounded_by_rows(x, dtype, layer.format.norms);
+                                     : rounded_by_rows(x, dtype, layer.is_chain_bounded());
     }
     const Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
     return rounded.bias.empty() ? result : result + row_constant(b, rounded.bias);
@@ -95,7 +96,7 @@ class Inserter {
 
   Value as_read_by(const Node& reader, ValueId value) {
     const auto site = sites_.find(value);
-    if (site == sites_.end() || !site->second.site->carriers.contains(reader.output) || knob("Q_CARRY", 1) == 0)
+    if (site == sites_.end() || !site->second.site->carriers.contains(reader.output))
       return translated_[value];
     const Encoding& encoding = *site->second.encoding;
     const Value x = dequantized(viewed_bytes(site->second, value), encoding);

@@ -33,9 +33,13 @@ struct Layer {
   Scaling scaling = Scaling::kNone;
   // Why it has run-time scales in a static scheme.
   std::string run_time_reason;
-  // With `norms`, the activations keep that bound too.
-  ColumnFormat format;
+  // Of the weights.
+  DType dtype = DType::kI8;
+  // With run-time scales, both operands are to keep the bounds of chain_bounds.h.
+  bool suits_chains = false;
 
+  bool is_chain_bounded() const { return suits_chains && scaling == Scaling::kRunTime; }
+  ColumnFormat format() const { return {is_chain_bounded(), is_chain_bounded(), dtype}; }
   bool is_to_be_quantized() const { return is_eligible && float_reason.empty(); }
   bool is_product_to_quantize() const { return kind == Kind::kProduct && is_to_be_quantized(); }
   double macs_at(const Bindings& sizes) const { return static_cast<double>(macs.evaluate(sizes)); }

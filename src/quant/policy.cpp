@@ -23,7 +23,8 @@ void spare_small_tables(const Graph& graph, std::span<Layer> layers) {
   }
   for (Layer& layer : layers) {
     if (layer.kind != Layer::Kind::kTable || !layer.is_to_be_quantized()) continue;
-    const Tensor& table = graph.producer(graph.producer(layer.result).inputs[0]).as<Const>()->stored;
+    const Tensor& table =
+        graph.producer(graph.producer(layer.result).inputs[0]).as<Const>()->stored;
     if (static_cast<double>(table.byte_size()) < bytes * kSmallestTableShare)
       layer.float_reason = "the table is too small a part of the model to be worth its error";
   }
@@ -68,11 +69,11 @@ void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer
   const std::vector<bool> is_past_a_layer = values_past_a_layer(graph, layers);
   const double macs = total_macs(layers, sizes);
   for (Layer& layer : layers) {
-    if (!layer.is_product_to_quantize() || layer.scaling != Scaling::kRunTime) continue;
+    if (!layer.is_product_to_quantize()) continue;
     const Node& node = graph.producer(layer.result);
     const bool matters =
         is_past_a_layer[node.inputs[0]] || layer.macs_at(sizes) > macs * kLargestUnboundedShare;
-    layer.format.pairs = layer.format.norms = matters && node.as<MatMul>() != nullptr;
+    layer.suits_chains = matters && node.as<MatMul>() != nullptr;
   }
 }
 
@@ -82,7 +83,7 @@ void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> lay
   spare_small_tables(graph, layers);
   for (Layer& layer : layers) {
     if (!layer.is_product_to_quantize()) continue;
-    layer.format.dtype = policy.scheme.dtype;
+    layer.dtype = policy.scheme.dtype;
     layer.scaling = policy.scheme.scaling;
     if (layer.scaling != Scaling::kRunTime || !layer.is_convolutional) continue;
     if (policy.is_calibrated) {

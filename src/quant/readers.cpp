@@ -9,8 +9,6 @@ namespace quench {
 namespace {
 
 constexpr int64_t kSampleColumns = 64;
-// The pair bound makes steps about this much larger.
-constexpr double kPairedStep = 1.25;
 
 std::vector<double> channel_energies(const LayerWeights& weights) {
   std::vector<double> energies(weights.groups * weights.group_channels);
@@ -27,18 +25,18 @@ std::vector<double> channel_energies(const LayerWeights& weights) {
 
 }  // namespace
 
-void Readers::add_layer(const LayerWeights& weights, const ColumnFormat& format) {
+void Readers::add_layer(const LayerWeights& weights, DType dtype) {
   const std::vector<double> energies = channel_energies(weights);
   double signal = 0;
-  for (size_t k = 0; k < energies.size(); ++k) signal += energies[k] * values_.variance(k);
+  for (size_t k = 0; k < energies.size(); ++k) signal += energies[k] * values_.whole().variance(k);
   if (signal == 0) signal = 1;
   for (size_t k = 0; k < energies.size(); ++k) importances_[k] += energies[k] / signal;
 
   // Factors change nothing for a column with one channel, and little for floats.
-  if (weights.group_channels == 1 || format.dtype != DType::kI8) return;
+  if (weights.group_channels == 1 || dtype != DType::kI8) return;
   const int64_t stride = ceil_div(weights.columns(), kSampleColumns);
   const int64_t taps = weights.depth() / weights.group_channels;
-  const double step = (format.pairs ? kPairedStep : 1) / 127;
+  const double step = 1.0 / 127;
   const std::span<const float> matrix = weights.matrix.elements<float>();
   for (int64_t j = 0; j < weights.columns(); j += stride) {
     Column column = {static_cast<size_t>(weights.channel(0, j / weights.group_columns())),
@@ -54,7 +52,7 @@ void Readers::add_layer(const LayerWeights& weights, const ColumnFormat& format)
 
 void Readers::add_carrier() {
   double signal = 0;
-  for (size_t k = 0; k < importances_.size(); ++k) signal += values_.variance(k);
+  for (size_t k = 0; k < importances_.size(); ++k) signal += values_.whole().variance(k);
   for (double& importance : importances_) importance += signal > 0 ? 1 / signal : 1;
 }
 
@@ -62,13 +60,13 @@ double Readers::weight_error(std::span<const float> factors) const {
   // Of the channels ahead of each.
   std::vector<double> variances = {0};
   for (size_t k = 0; k < factors.size(); ++k)
-    variances.push_back(variances.back() + values_.variance(k) / factors[k] / factors[k]);
+    variances.push_back(variances.back() + values_.whole().variance(k) / factors[k] / factors[k]);
   double total = 0;
   for (const Column& column : columns_) {
     const size_t first = column.first_channel;
-    const double largest = std::transform_reduce(column.sizes.begin(), column.sizes.end(),
-                                                 &factors[first], 0.0f, std::ranges::max,
-                                                 std::multiplies());
+    const double largest =
+        std::transform_reduce(column.sizes.begin(), column.sizes.end(), &factors[first], 0.0f,
+                              std::ranges::max, std::multiplies());
     total += column.cost * largest * largest *
              (variances[first + column.sizes.size()] - variances[first]);
   }

@@ -12,7 +12,7 @@ class Readers {
   explicit Readers(const Distribution& values)
       : values_(values), importances_(values.whole().channels()) {}
 
-  void add_layer(const LayerWeights& weights, const ColumnFormat& format);
+  void add_layer(const LayerWeights& weights, DType dtype);
   // A sum, a pool or a Concat.
   void add_carrier();
 

@@ -38,10 +38,10 @@ ChosenEncoding encode_site(const Graph& graph, const Recipe& recipe, const Site&
   Readers readers(values);
   for (const size_t index : site.layers) {
     const Layer& layer = recipe.layers[index];
-    if (is_static(layer)) readers.add_layer(LayerWeights(graph, layer), layer.format);
+    if (is_static(layer)) readers.add_layer(LayerWeights(graph, layer), layer.dtype);
   }
   if (!site.carriers.empty()) readers.add_carrier();
-  const DType weights = recipe.layers[recipe.static_layers(site)[0]].format.dtype;
+  const DType weights = recipe.layers[recipe.static_layers(site)[0]].dtype;
   EncodingOptions options = {activation_type(weights), method, !site.is_convolutional};
   const Layer* source = layer_behind(graph, recipe.layers, site.value);
   if (source != nullptr && source->is_eligible)
@@ -107,7 +107,7 @@ void round_layer(const Graph& graph, const Calibration* calibration, size_t inde
   } else if (calibration != nullptr && graph.producer(layer.result).as<MatMul>() != nullptr) {
     rounded.factors = choose_smoothing(calibration->tensors[site], weights.matrix, layer);
   }
-  rounded.weights = round_to_nearest(weights, layer.format, rounded.factors);
+  rounded.weights = round_to_nearest(weights, layer.format(), rounded.factors);
   if (calibration != nullptr) set_bias(weights, calibration->tensors[site], rounded);
   recipe.rounded[index] = std::move(rounded);
 }
@@ -116,13 +116,12 @@ void round_layers(const Graph& graph, const Calibration* calibration, int thread
   const size_t count = recipe.layers.size();
   recipe.rounded.resize(count);
   // Without data, layers that share weights share their rounding too.
-  std::map<std::tuple<ValueId, bool, bool, int64_t>, size_t> firsts;
+  std::map<std::pair<ValueId, bool>, size_t> firsts;
   std::vector<size_t> twins(count, count);
   for (size_t i = 0; i < count; ++i) {
     const Layer& layer = recipe.layers[i];
     if (!layer.is_product_to_quantize()) continue;
-    const std::tuple key = {graph.producer(layer.result).inputs[1], layer.format.norms,
-                            layer.format.pairs, layer.format.run};
+    const std::pair key = {graph.producer(layer.result).inputs[1], layer.is_chain_bounded()};
     twins[i] = calibration != nullptr ? i : firsts.try_emplace(key, i).first->second;
   }
   ThreadPool pool(threads);

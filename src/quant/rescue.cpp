@@ -6,21 +6,24 @@
 
 #include "base/arrays.h"
 #include "quant/insert.h"
-#include "quant/knob.h"
 
 namespace quench {
 namespace {
 
-// A layer is a culprit if it alone leaves less than this, and makes about a quarter of all the
-// noise.
-const double kHarmlessDb = knob("Q_HARMLESS", 30);
-const double kShareOfNoiseDb = knob("Q_SHARE", 6);
+// A model at least this good is left alone: sparing a layer costs speed.
+constexpr double kGoodDb = 26;
+// A culprit alone makes about a third of all the noise.
+constexpr double kShareOfNoiseDb = 5;
+// Layers with less of all multiply-adds, such as those of a classifier's last token, cost little
+// in float. Together they must gain this much.
+constexpr double kTinyShare = 0.001;
+constexpr double kLeastTinyGainDb = 0.7;
 // What run-time scales must gain.
 constexpr double kLeastGainDb = 3;
 constexpr double kLargestFloatShare = 0.05;
 constexpr int kMostRounds = 4;
 // For one run of the probe.
-constexpr double kProbeMacs = 8e10;
+constexpr double kProbeMacs = 4e10;
 constexpr double kFewestProbes = 4;
 
 // Whether the model would otherwise run a whole batch for each sample.
@@ -56,44 +59,73 @@ class Rescue {
   Rescue(const Graph& graph, const Calibration& calibration, const OutputProbe& probe,
          const Bindings& sizes, Recipe& recipe)
       : graph_(graph), calibration_(calibration), probe_(probe), sizes_(sizes), recipe_(recipe) {
-    for (const Layer& layer : recipe.layers) {
+    for (size_t i = 0; i < recipe.layers.size(); ++i) {
+      const Layer& layer = recipe.layers[i];
+      if (layer.is_to_be_quantized()) layers_.push_back(i);
       if (layer.kind != Layer::Kind::kProduct) continue;
-      spare_macs_ += layer.macs_at(sizes_) * (kLargestFloatShare - (layer.float_reason.empty() ? 0 : 1));
+      spare_macs_ +=
+          layer.macs_at(sizes_) * (kLargestFloatShare - (layer.float_reason.empty() ? 0 : 1));
     }
   }
 
   double run() {
-    for (int round = 0;; ++round) {
-      std::vector<size_t> layers;
-      for (size_t i = 0; i < recipe_.layers.size(); ++i) {
-        if (recipe_.layers[i].is_to_be_quantized()) layers.push_back(i);
-      }
-      const double whole = snr_with(layers);
-      if (whole >= kHarmlessDb || round == kMostRounds || !spare_worst(layers, whole)) return whole;
+    for (int round = 0; round < kMostRounds && snr_with(layers_) < kGoodDb; ++round) {
+      if (!spare_culprits()) break;
     }
+    if (snr_with(layers_) < kGoodDb) spare_tiny_layers();
+    return snr_with(layers_);
   }
 
  private:
-  double snr_with(std::span<const size_t> layers) const {
-    const double snr = probe_.snr_db(insert_quantization(graph_, recipe_, layers));
-    if (knob("Q_V", 0) > 0 && !layers.empty()) fmt::print(stderr, "probe {}..{} {} {:.1f}\n", layers.front(), layers.back(), label_of(recipe_.layers[layers[0]].sources), snr);
-    return snr;
+  double snr_with(std::span<const size_t> layers) {
+    const auto [known, is_new] = measured_.try_emplace({layers.begin(), layers.end()});
+    if (is_new) known->second = probe_.snr_db(insert_quantization(graph_, recipe_, layers));
+    return known->second;
+  }
+
+  void forget(size_t index) {
+    std::erase_if(measured_, [&](const auto& entry) {
+      return std::ranges::binary_search(entry.first, index);
+    });
   }
 
   // Whether it changed any.
-  bool spare_worst(std::span<const size_t> layers, double whole) {
+  bool spare_culprits() {
     const auto snr_with_only = [&](std::span<const size_t> positions) {
       std::vector<size_t> some;
-      for (const size_t position : positions) some.push_back(layers[position]);
-      return some.size() == layers.size() ? whole : snr_with(some);
+      for (const size_t position : positions) some.push_back(layers_[position]);
+      return snr_with(some);
     };
-    const double least = std::clamp(whole + kShareOfNoiseDb, 0.0, kHarmlessDb);
+    const double least = std::clamp(snr_with(layers_) + kShareOfNoiseDb, 0.0, kGoodDb);
     bool has_changed = false;
-    for (const Culprit& culprit : find_culprits(layers.size(), snr_with_only, least)) {
-      const size_t index = layers[culprit.layer];
-      has_changed |= give_run_time_scales(index, culprit.snr_db) || leave_float(index, culprit.snr_db);
+    for (const auto& [position, snr_db] : find_culprits(layers_.size(), snr_with_only, least)) {
+      const size_t index = layers_[position];
+      if (!recipe_.layers[index].is_to_be_quantized()) continue;
+      if (!give_run_time_scales(index, snr_db) && !leave_float(index, snr_db)) continue;
+      forget(index);
+      has_changed = true;
     }
     return has_changed;
+  }
+
+  void spare_tiny_layers() {
+    const double most = total_macs(recipe_.layers, sizes_) * kTinyShare;
+    std::vector<size_t> tiny;
+    std::vector<size_t> others;
+    double macs = 0;
+    for (const size_t index : layers_) {
+      const Layer& layer = recipe_.layers[index];
+      const bool is_tiny = layer.is_product_to_quantize() && layer.macs_at(sizes_) < most;
+      (is_tiny ? tiny : others).push_back(index);
+      macs += is_tiny ? layer.macs_at(sizes_) : 0;
+    }
+    const double gain = macs <= spare_macs_ ? snr_with(others) - snr_with(layers_) : 0;
+    if (!(gain >= kLeastTinyGainDb)) return;
+    for (const size_t index : tiny) {
+      recipe_.layers[index].float_reason =
+          fmt::format("the smallest layers gain {:.1f} dB in float, and cost little", gain);
+    }
+    layers_ = others;
   }
 
   bool give_run_time_scales(size_t index, double snr_db) {
@@ -102,7 +134,7 @@ class Rescue {
     const RoundedLayer before = recipe_.rounded[index];
     layer.scaling = Scaling::kRunTime;
     round_layer(graph_, &calibration_, index, recipe_);
-    if (snr_with({&index, 1}) > snr_db + kLeastGainDb) {
+    if (probe_.snr_db(insert_quantization(graph_, recipe_, {&index, 1})) > snr_db + kLeastGainDb) {
       layer.run_time_reason =
           fmt::format("with a static scale it alone brings the output down to {:.1f} dB", snr_db);
       return true;
@@ -127,6 +159,9 @@ class Rescue {
   const Bindings& sizes_;
   Recipe& recipe_;
   double spare_macs_ = 0;
+  // Spared layers stay in this list, so that its halves are those that were measured before.
+  std::vector<size_t> layers_;
+  std::map<std::vector<size_t>, double> measured_;
 };
 
 }  // namespace
@@ -138,7 +173,10 @@ OutputProbe make_probe(const Graph& graph, const Calibration& calibration, doubl
   if (should_join(graph, samples)) samples = {joined(samples)};
   const double count =
       std::clamp<double>(kProbeMacs / std::max(macs, 1.0), kFewestProbes, Calibration::kMostProbes);
-  return {graph, Dataset(std::move(samples)), backend, {threads, calibration.mask},
+  return {graph,
+          Dataset(std::move(samples)),
+          backend,
+          {threads, calibration.mask},
           static_cast<int64_t>(count)};
 }
 

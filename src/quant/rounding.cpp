@@ -1,7 +1,5 @@
 #include "quant/rounding.h"
 
-#include "quant/knob.h"
-
 namespace quench {
 namespace {
 
@@ -36,7 +34,7 @@ std::vector<double> mean_error(const LayerWeights& weights, const Tensor& rounde
 std::vector<double> bias_correction(const LayerWeights& weights,
                                     const TensorStatistics& activations,
                                     const RoundedLayer& layer) {
-  if (!activations.is_split() || knob("Q_BIAS", 1) == 0) return {};
+  if (!activations.is_split()) return {};
   const Tensor rounded = dequantized(layer.weights);
   const auto& [first_half, second_half] = activations.halves;
   std::vector<double> first = mean_error(weights, rounded, layer, first_half);
@@ -57,8 +55,10 @@ std::vector<double> bias_correction(const LayerWeights& weights,
 
 std::vector<float> row_gains(const LayerWeights& weights, std::span<const float> factors) {
   std::vector<float> gains;
-  for (int64_t k = 0; k < weights.depth() && !factors.empty(); ++k)
-    gains.push_back(factors[weights.channel(k, 0)]);
+  for (int64_t group = 0; group < weights.groups && !factors.empty(); ++group) {
+    for (int64_t k = 0; k < weights.depth(); ++k)
+      gains.push_back(factors[weights.channel(k, group)]);
+  }
   return gains;
 }
 

@@ -18,7 +18,7 @@ struct RoundedLayer {
   bool is_compensated = false;
 };
 
-// For each row of weights without groups, the factor of its channel; none without factors.
+// For each group and each row of the weights, the factor of its channel; none without factors.
 std::vector<float> row_gains(const LayerWeights& weights, std::span<const float> factors);
 
 QuantizedColumns round_to_nearest(const LayerWeights& weights, const ColumnFormat& format,
@@ -26,6 +26,7 @@ QuantizedColumns round_to_nearest(const LayerWeights& weights, const ColumnForma
 
 // Gives back the shifts. Also takes away the mean error that the rounded weights leave, if the mean
 // of one half of the samples predicts that of the other.
-void set_bias(const LayerWeights& weights, const TensorStatistics& activations, RoundedLayer& layer);
+void set_bias(const LayerWeights& weights, const TensorStatistics& activations,
+              RoundedLayer& layer);
 
 }  // namespace quench

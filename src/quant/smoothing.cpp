@@ -52,8 +52,9 @@ double product_error(const Tensor& x_by_channel, const Tensor& weights,
                      std::span<const float> factors, const Layer& layer) {
   std::vector<float> inverses;
   for (const float factor : factors) inverses.push_back(1 / factor);
-  const ChannelEnergies x = rounding_energies(x_by_channel, {.norms = layer.format.norms, .dtype = layer.format.dtype}, inverses);
-  const ChannelEnergies w = rounding_energies(weights, layer.format, factors);
+  const ChannelEnergies x = rounding_energies(
+      x_by_channel, {.norms = layer.is_chain_bounded(), .dtype = layer.dtype}, inverses);
+  const ChannelEnergies w = rounding_energies(weights, layer.format(), factors);
   const double x_share = layer.scaling == Scaling::kNone ? 0 : 1;
   double total = 0;
   for (size_t k = 0; k < factors.size(); ++k)
@@ -75,13 +76,27 @@ float median_of(std::vector<float> sizes) {
   return sizes.empty() ? 1 : sizes[sizes.size() / 2];
 }
 
+// Where only the weights are rounded, bias correction takes away what the means do.
+bool is_mean_harmless(const Layer& layer) { return layer.scaling == Scaling::kNone; }
+
+std::vector<float> channel_sizes(const ChannelStatistics& statistics, const Layer& layer) {
+  if (!is_mean_harmless(layer)) return statistics.largest_magnitudes();
+  std::vector<float> deviations;
+  for (size_t k = 0; k < statistics.channels(); ++k)
+    deviations.push_back(static_cast<float>(std::sqrt(statistics.variance(k))));
+  return deviations;
+}
+
 // [channels, rows]. Rows above the median norm are scaled down to it, or a few would decide alone.
-Tensor sample_by_channel(const ChannelStatistics& statistics) {
+Tensor sample_by_channel(const ChannelStatistics& statistics, const Layer& layer) {
   const int64_t channels = std::ssize(statistics.low);
   Tensor rows(DType::kF32, {std::ssize(statistics.sample), channels});
   float* out = rows.mutable_elements<float>().data();
   for (const auto& [hash, row] : statistics.sample) {
-    for (const BFloat16 value : row) *out++ = static_cast<float>(value);
+    for (size_t k = 0; k < row.size(); ++k) {
+      const double mean = is_mean_harmless(layer) ? statistics.mean(k) : 0;
+      *out++ = static_cast<float>(static_cast<float>(row[k]) - mean);
+    }
   }
   const std::vector<float> norms = row_norms(rows);
   const float median = median_of(norms);
@@ -130,8 +145,8 @@ std::vector<float> choose_smoothing(const TensorStatistics& activations, const T
   const Tensor some_weights =
       strided_copy(weights, {depth, ceil_div(columns, step)}, {{columns, step}});
   const std::vector<float> weight_sizes = relative_sizes(row_norms(weights), kSmallestChannel);
-  const Tensor first_rows = sample_by_channel(first);
-  const Tensor second_rows = sample_by_channel(second);
+  const Tensor first_rows = sample_by_channel(first, layer);
+  const Tensor second_rows = sample_by_channel(second, layer);
   const auto error_with = [&](std::span<const float> from_first,
                               std::span<const float> from_second) {
     return product_error(second_rows, some_weights, from_first, layer) +
@@ -142,14 +157,15 @@ std::vector<float> choose_smoothing(const TensorStatistics& activations, const T
   double least_error = kLeastGain * error_with(ones, ones);
   std::optional<float> best;
   for (const float strength : {0.2f, 0.35f, 0.5f, 0.65f, 0.8f}) {
-    const double error = error_with(factors_for(first.largest_magnitudes(), weight_sizes, strength),
-                                    factors_for(second.largest_magnitudes(), weight_sizes, strength));
+    const double error =
+        error_with(factors_for(channel_sizes(first, layer), weight_sizes, strength),
+                   factors_for(channel_sizes(second, layer), weight_sizes, strength));
     if (!(error < least_error)) continue;
     least_error = error;
     best = strength;
   }
   if (!best) return {};
-  return factors_for(activations.whole().largest_magnitudes(), weight_sizes, *best);
+  return factors_for(channel_sizes(activations.whole(), layer), weight_sizes, *best);
 }
 
 }  // namespace quench

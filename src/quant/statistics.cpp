@@ -30,6 +30,11 @@ std::vector<BFloat16> shortened(std::span<const float> row) {
 
 }  // namespace
 
+double ChannelStatistics::variance(size_t channel) const {
+  return std::max(squares[channel] / static_cast<double>(rows) - mean(channel) * mean(channel),
+                  0.0);
+}
+
 std::vector<float> ChannelStatistics::largest_magnitudes() const {
   std::vector<float> largest(channels());
   for (size_t k = 0; k < channels(); ++k) largest[k] = std::max(-low[k], high[k]);

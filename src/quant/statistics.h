@@ -34,6 +34,7 @@ struct ChannelStatistics {
 
   size_t channels() const { return low.size(); }
   double mean(size_t channel) const { return sums[channel] / static_cast<double>(rows); }
+  double variance(size_t channel) const;
   std::vector<float> largest_magnitudes() const;
 
   // The rows are finite.

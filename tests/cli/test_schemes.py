@@ -1,6 +1,5 @@
 """Each scheme on each kind of layer, and the repairs."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +59,8 @@ def test_only_bytes_are_stored_between_convolutions(quench: Quench, tmp_path: Pa
     trial = Trial(quench, network(residual, x=IMAGE), tmp_path)
     trial.compile("int8-static", images(0, 8), "--dump", tmp_path / "dump")
     fused = max((tmp_path / "dump").glob("*fuse.txt")).read_text()
-    steps = [line for line in fused.splitlines() if " fused" in line]
-    floats = [line for line in steps if re.search(r"f32\[", line)]
+    steps = [line for line in fused.splitlines() if line.startswith("  } on")]
+    floats = [line for line in steps if "f32[" in line]
     assert len(steps) >= 8
     assert len(floats) == 1, floats
 
