@@ -69,7 +69,7 @@ void print_model(const Model& model, const Record& inputs, const std::vector<Ste
   fmt::print("\n{} at {}\n", counted(std::ssize(steps), "step"), describe(inputs));
   if (const auto count = std::ranges::count(steps, "cpu", &StepInfo::device);
       model.device() != "cpu") {
-    fmt::print("{} run on the GPU, and {} on the host\n", std::ssize(steps) - count, count);
+    fmt::print("{} on the GPU, and {} on the host\n", std::ssize(steps) - count, count);
   }
   size_t width = std::string_view("kernel").size();
   for (const StepInfo& step : steps) width = std::max(width, step.kernel.size());

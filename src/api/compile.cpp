@@ -8,6 +8,7 @@
 #include "api/stage.h"
 #include "api/tuning.h"
 #include "base/fail.h"
+#include "base/stopwatch.h"
 #include "base/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
@@ -49,6 +50,7 @@ std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const Compile
 std::vector<std::string> supported_operators() { return onnx::operator_names(); }
 
 Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options) {
+  const Stopwatch stopwatch;
   check_options(options);
   const Target target = target_named(options.target, options.device);
   const std::string device = usable_device(target, options.device);
@@ -78,7 +80,7 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   Plan plan = lower(file.graph, *backend, observer);
   report_slow_steps(plan, report);
 
-  file.choices = tune_plan(file.graph, plan, options, report);
+  file.choices = tune_plan(file.graph, plan, options, stopwatch.seconds(), report);
   dump.write_tuning(report.tuning);
   Model model = make_model(std::move(file), std::move(plan));
   dump.write_kernels(model);

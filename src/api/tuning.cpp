@@ -6,17 +6,19 @@
 #include "api/report.h"
 #include "api/stage.h"
 #include "base/fail.h"
-#include "base/stopwatch.h"
 #include "ir/symbols.h"
 #include "lower/target.h"
 #include "plan/device_steps.h"
 #include "runtime/sample_inputs.h"
+#include "tune/device_tuner.h"
 
 namespace quench {
 namespace {
 
 // A choice holds from half to twice its rows, so with 1 these cover every batch up to 128.
 constexpr std::array<int64_t, 3> kBatches = {64, 16, 4};
+// What --tune fast allows a whole compilation for a GPU, of which tuning gets at least half.
+constexpr double kFastSeconds = 23;
 constexpr int64_t kMostInputElements = int64_t{1} << 25;
 
 // None if the model refuses it, or if its inputs would be huge.
@@ -51,36 +53,20 @@ std::vector<Bindings> sizes_to_tune(const Graph& graph, const Plan& plan) {
   return all;
 }
 
-TuningOptions budget_for(const Plan& plan, const CompileOptions& options) {
+TuningResult run_tuner(const Graph& graph, const Plan& plan, const CompileOptions& options,
+                       double seconds_spent) {
+  TuningOptions tuning = {.threads = options.threads, .progress = begin_stage(options, "tuning")};
   const bool is_max = options.tune == "max";
-  TuningOptions tuning = {.threads = options.threads};
-  if (is_max) tuning.samples = 45;
-  if (is_max || plan.accelerator) tuning.seconds = !plan.accelerator ? 60 : is_max ? 600 : 20;
-  return tuning;
-}
-
-void tune_at(std::span<const Bindings> all_sizes, const Graph& graph, const Plan& plan,
-             const CompileOptions& options, Choices& choices, CompileReport& report) {
-  const std::function<void(double)> progress = begin_stage(options, "tuning");
-  TuningOptions tuning = budget_for(plan, options);
-  const double budget = tuning.seconds;
-  const Stopwatch stopwatch;
-  for (size_t i = 0; i < all_sizes.size() && stopwatch.seconds() < budget; ++i) {
-    // The first two matter most, and compile most of the kernels that the others try.
-    tuning.seconds = (budget - stopwatch.seconds()) / (i == 0 && all_sizes.size() > 1 ? 2 : 1);
-    tuning.progress = [&](double done) {
-      progress((static_cast<double>(i) + done) / static_cast<double>(all_sizes.size()));
-    };
-    try {
-      const TuningResult result = tune(plan, sample_inputs(graph, all_sizes[i]), tuning);
-      report_tuning(result, report);
-      choices.machine = result.choices.machine;
-      std::ranges::copy(result.choices.entries, std::back_inserter(choices.entries));
-    } catch (const Error& error) {
-      // A larger batch may be more than the model, or the device's memory, can take.
-      if (i == 0 || error.code() == ErrorCode::kInternal) throw;
-    }
+  if (is_max) {
+    tuning.samples = 45;
+    tuning.seconds = 60;
   }
+  std::vector<std::vector<Tensor>> input_sets;
+  for (const Bindings& sizes : sizes_to_tune(graph, plan))
+    input_sets.push_back(sample_inputs(graph, sizes));
+  if (!plan.accelerator) return tune(plan, input_sets[0], tuning);
+  tuning.seconds = is_max ? 600 : std::max(kFastSeconds - seconds_spent, kFastSeconds / 2);
+  return tune_on_device(plan, input_sets, tuning);
 }
 
 // None if the model refuses generated inputs.
@@ -105,23 +91,24 @@ std::vector<Bindings> sizes_to_store(const Model& model) {
 }  // namespace
 
 Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& options,
-                  CompileReport& report) {
-  Choices choices;
+                  double seconds_spent, CompileReport& report) {
   const Accelerator* device = plan.accelerator.get();
   if (device != nullptr && !device->compiler_obstacle().empty()) {
     report.warnings.push_back("no kernels are compiled ahead: " + device->compiler_obstacle());
-    return choices;
+    return {};
   }
-  if (options.tune == "off" || (device != nullptr && !device->obstacle().empty())) return choices;
+  if (options.tune == "off" || (device != nullptr && !device->obstacle().empty())) return {};
   try {
-    tune_at(sizes_to_tune(graph, plan), graph, plan, options, choices, report);
+    const TuningResult result = run_tuner(graph, plan, options, seconds_spent);
+    report_tuning(result, report);
+    return result.choices;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidInput) throw;
     report.warnings.push_back(fmt::format(
         "the default kernels are kept, as the model does not run on generated inputs: {}",
         error.what()));
   }
-  return choices;
+  return {};
 }
 
 std::vector<KernelImage> kernels_to_store(const Model& model) {
@@ -137,7 +124,7 @@ std::vector<KernelImage> kernels_to_store(const Model& model) {
       used.insert(used.end(), ranked.begin(), ranked.begin() + count);
     }
   }
-  return plan.accelerator->compile(used);
+  return plan.accelerator->images(used);
 }
 
 }  // namespace quench

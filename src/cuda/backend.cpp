@@ -60,6 +60,13 @@ class GpuAccelerator : public Accelerator {
     return found;
   }
 
+  const Plan& host_plan(const Step& step) override {
+    const std::scoped_lock lock(mutex_);
+    if (!host_plans_.contains(&step))
+      host_plans_.emplace(&step, options_.lower_for_host(graph_of_step(step)));
+    return host_plans_.at(&step);
+  }
+
   uint64_t fingerprint(const DeviceCandidates& candidates) const override {
     std::string text;
     for (const auto& candidate : candidates) text += candidate->name + "\n";
@@ -85,7 +92,11 @@ class GpuAccelerator : public Accelerator {
                                [&](const Source& source) { return setting_->kernels.has(source); });
   }
 
-  std::vector<KernelImage> compile(const DeviceCandidates& candidates) override {
+  void compile(const DeviceCandidates& candidates, double seconds) override {
+    setting_->kernels.compile(sources_of(candidates), seconds);
+  }
+
+  std::vector<KernelImage> images(const DeviceCandidates& candidates) override {
     return setting_->kernels.images(sources_of(candidates));
   }
 
@@ -93,6 +104,8 @@ class GpuAccelerator : public Accelerator {
   std::shared_ptr<Setting> setting_;
   const BackendOptions& options_;
   std::optional<Weights> weights_;
+  std::mutex mutex_;
+  std::map<const Step*, Plan> host_plans_;
   mutable std::once_flag looked_for_compiler_;
   mutable std::string compiler_obstacle_;
 };
@@ -120,8 +133,8 @@ class GpuBackend : public Backend {
   }
 
   std::vector<quench::Candidate> candidates(
-      const std::shared_ptr<const StepDefinition>& step) const override {
-    return {host_candidate(setting_->options.host, step)};
+      const std::shared_ptr<const StepDefinition>& /*step*/) const override {
+    return {{"host", {}}};
   }
 
   std::shared_ptr<Accelerator> accelerator() const override {

@@ -17,7 +17,7 @@ struct BackendOptions {
   // From a model's file.
   std::span<const KernelImage> kernels = {};
   // For the steps that no kernel takes.
-  std::shared_ptr<const Backend> host;
+  std::function<Plan(Graph)> lower_for_host;
 };
 
 std::unique_ptr<Backend> make_backend(const BackendOptions& options);

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/stopwatch.h"
 #include "base/thread_pool.h"
 #include "cuda/embedded.h"
 #include "cuda/nvrtc.h"
@@ -83,11 +84,14 @@ uint64_t key_of(const Source& source, int architecture) {
 std::vector<Cubin> compile(std::span<const Source> sources, const CompilerOptions& options) {
   const std::vector<std::string> flags = flags_for(options.architecture);
   const uint64_t setting = hash_of_setting(flags);
+  const Stopwatch stopwatch;
   const auto compile_one = [&](const Source& source) {
-    if (options.cache.empty()) return run_nvrtc(source, flags);
+    const bool is_late = stopwatch.seconds() > options.seconds;
+    if (options.cache.empty()) return is_late ? Cubin() : run_nvrtc(source, flags);
     const fs::path path = options.cache / fmt::format("{}-{:016x}-{}", source.entry, setting,
                                                       checksum_of(source.text));
     if (std::optional<Cubin> cached = read_entry(path, source)) return *std::move(cached);
+    if (is_late) return Cubin();
     Cubin cubin = run_nvrtc(source, flags);
     write_entry(path, cubin);
     return cubin;

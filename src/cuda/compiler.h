@@ -1,6 +1,7 @@
 // Sources to cubins: in parallel, and through a cache on disk.
 #pragma once
 
+#include <cmath>
 #include <filesystem>
 #include <span>
 #include <vector>
@@ -20,6 +21,8 @@ struct CompilerOptions {
   std::filesystem::path cache = cache_folder("cubins");
   // 0 means all that are available.
   int threads = 0;
+  // Sources whose turn comes later, and that the cache lacks, get an empty image.
+  double seconds = INFINITY;
 };
 
 // One cubin for each source. Equal sources are compiled once.

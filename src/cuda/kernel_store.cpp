@@ -19,7 +19,7 @@ bool KernelStore::has(const Source& source) const {
   return images_.contains(key(source));
 }
 
-void KernelStore::compile_missing(std::span<const Source* const> sources) {
+void KernelStore::compile_missing(std::span<const Source* const> sources, double seconds) {
   std::vector<Source> missing;
   std::set<uint64_t> seen;
   for (const Source* source : sources) {
@@ -27,9 +27,17 @@ void KernelStore::compile_missing(std::span<const Source* const> sources) {
       missing.push_back(*source);
   }
   if (missing.empty()) return;
-  const std::vector<Cubin> cubins = compile(missing, {.architecture = architecture_});
-  for (size_t i = 0; i < missing.size(); ++i)
+  const std::vector<Cubin> cubins =
+      cuda::compile(missing, {.architecture = architecture_, .seconds = seconds});
+  for (size_t i = 0; i < missing.size(); ++i) {
+    if (cubins[i].image.empty()) continue;
     images_[key(missing[i])] = {key(missing[i]), cubins[i].image, missing[i].text, cubins[i].log};
+  }
+}
+
+void KernelStore::compile(std::span<const Source* const> sources, double seconds) {
+  const std::scoped_lock lock(mutex_);
+  compile_missing(sources, seconds);
 }
 
 std::vector<KernelImage> KernelStore::images(std::span<const Source* const> sources) {

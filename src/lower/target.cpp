@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
+#include "lower/lower.h"
 
 namespace quench {
 namespace {
@@ -69,7 +70,7 @@ cuda::BackendOptions gpu_options(const Target& target, std::string_view precisio
   return {.absent = cuda::typical_gpu(target.architecture),
           .tf32 = precision == "tf32",
           .declines_all = variable("QUENCH_CUDA_CANDIDATES") == "none",
-          .host = local_backend()};
+          .lower_for_host = [](Graph graph) { return lower(std::move(graph), *local_backend()); }};
 }
 
 int architecture_here(std::string_view device) {

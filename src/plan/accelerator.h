@@ -80,6 +80,8 @@ class Accelerator {
 
   // The untuned default first. None if only the host can run the step.
   virtual DeviceCandidates candidates(const Step& step, const Bindings& sizes) const = 0;
+  // For a step that the host runs: graph_of_step(), lowered for the host.
+  virtual const Plan& host_plan(const Step& step) = 0;
   // Differs if any of their kernels does.
   virtual uint64_t fingerprint(const DeviceCandidates& candidates) const = 0;
 
@@ -87,8 +89,10 @@ class Accelerator {
   virtual std::string compiler_obstacle() const = 0;
   // Whether its kernels need no compiler.
   virtual bool is_at_hand(const DeviceCandidate& candidate) const = 0;
-  // Their kernels. Those that are not at hand are compiled side by side.
-  virtual std::vector<KernelImage> compile(const DeviceCandidates& candidates) = 0;
+  // Compiles side by side, and in order, those that are not at hand. None is begun after `seconds`.
+  virtual void compile(const DeviceCandidates& candidates, double seconds) = 0;
+  // Their kernels, compiled if need be.
+  virtual std::vector<KernelImage> images(const DeviceCandidates& candidates) = 0;
 };
 
 }  // namespace quench

@@ -1,6 +1,7 @@
 #include "plan/device_steps.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 #include "plan/host_step.h"
@@ -84,7 +85,7 @@ std::vector<std::unique_ptr<BoundKernel>> bind_on_device(Accelerator& accelerato
     ranked.push_back(ranked_candidates(accelerator, step, sizes, choices));
     if (!ranked.back().empty()) chosen.push_back(ranked.back()[0]);
   }
-  accelerator.compile(chosen);
+  accelerator.compile(chosen, INFINITY);
   std::vector<std::unique_ptr<BoundKernel>> kernels;
   for (size_t i = 0; i < steps.size(); ++i)
     kernels.push_back(bind_first(steps[i], ranked[i], sizes, workspace));

@@ -5,12 +5,11 @@
 
 namespace quench {
 
-// The default of `host` for a step whose weights have another back end's layout. It reads constants
-// from the step, rather than from Launch::inputs.
-Candidate host_candidate(std::shared_ptr<const Backend> host,
-                         std::shared_ptr<const StepDefinition> step);
+// The step as a graph of its own, to be lowered for the host, which fuses and packs in its own way.
+// Its first input only names the symbols; the others are the step's that are not constants.
+Graph graph_of_step(const Step& step);
 
-// Runs the step's first candidate on copies of operands that lie on the device.
+// Runs Accelerator::host_plan() on copies of operands that lie on the device.
 std::unique_ptr<BoundKernel> bind_through_host(const Step& step, const Bindings& sizes,
                                                Workspace& workspace);
 

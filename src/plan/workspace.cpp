@@ -29,14 +29,14 @@ bool Storage::holds(const std::byte* address) const {
   return memory_ != nullptr && at_most(data(), address) && at_most(address, data() + size_);
 }
 
-Workspace::Workspace(int threads, Accelerator* accelerator)
-    : queue(accelerator != nullptr ? accelerator->open() : nullptr),
+Workspace::Workspace(int threads, Accelerator* device)
+    : accelerator(device),
+      queue(device != nullptr ? device->open() : nullptr),
       fetched_(queue.get(), true),
       pool(threads),
       scratch(pool.threads()),
       arena(new_storage()),
-      device_scratch(new_storage()),
-      staging(queue.get(), true) {}
+      device_scratch(new_storage()) {}
 
 void Workspace::copy(std::byte* to, const std::byte* from, size_t bytes) const {
   if (queue) return queue->copy(to, from, bytes);

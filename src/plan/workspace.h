@@ -34,6 +34,7 @@ class Storage {
   size_t size_ = 0;
 };
 
+struct HostSide;
 class StepRun;
 // Runs a step in the execution's stead.
 using StepHook = std::function<void(const StepRun& step)>;
@@ -41,7 +42,7 @@ using StepHook = std::function<void(const StepRun& step)>;
 class Workspace {
  public:
   // With an accelerator, values lie in its memory.
-  explicit Workspace(int threads, Accelerator* accelerator = nullptr);
+  explicit Workspace(int threads, Accelerator* device = nullptr);
 
   // Where values lie. It lives as long as the workspace.
   Storage& new_storage() { return storages_.emplace_back(queue.get()); }
@@ -52,7 +53,8 @@ class Workspace {
   // Whether a run may overwrite the tensor's elements.
   bool holds(const Tensor& tensor) const;
 
-  // None on the CPU.
+  // Both are null on the CPU.
+  Accelerator* const accelerator;
   const std::unique_ptr<Queue> queue;
 
  private:
@@ -68,8 +70,8 @@ class Workspace {
   Storage& arena;
   // The scratch memory of kernels on the device.
   Storage& device_scratch;
-  // For the operands and results of a step that the host runs for the device.
-  Storage staging;
+  // Made when the host first runs a step for the device.
+  std::shared_ptr<HostSide> host_side;
   // The latest value of every symbol. Entries are never removed, so they can be pointed to.
   Bindings sizes;
   StepHook hook;

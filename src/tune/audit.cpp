@@ -1,5 +1,6 @@
 #include "tune/audit.h"
 
+#include <cmath>
 #include <utility>
 
 #include "base/fail.h"
@@ -12,7 +13,7 @@ void Audit::visit(const StepRun& run) {
   if (!seen_.emplace(step.hash, run.sizes()).second) return run.run();
   const DeviceCandidates candidates = ranked_candidates(accelerator_, step, run.sizes(), {});
   if (candidates.empty()) return run.run();
-  accelerator_.compile(candidates);
+  accelerator_.compile(candidates, INFINITY);
   run.run(*run.bind_through_host());
   const std::vector<Tensor> expected = run.results();
   const Program& program = step.definition->program;

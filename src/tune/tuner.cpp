@@ -7,7 +7,6 @@
 #include "base/stopwatch.h"
 #include "plan/trial.h"
 #include "tune/agreement.h"
-#include "tune/device_tuner.h"
 
 namespace quench {
 namespace {
@@ -184,7 +183,6 @@ double median_of(std::vector<double> values) {
 }
 
 TuningResult tune(const Plan& plan, std::span<const Tensor> inputs, const TuningOptions& options) {
-  if (plan.accelerator) return tune_on_device(plan, inputs, options);
   if (std::ranges::all_of(all_steps(plan),
                           [](const Step* step) { return step->candidates.size() == 1; })) {
     return {{plan.machine, {}}, {}};

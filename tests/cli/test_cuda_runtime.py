@@ -23,6 +23,8 @@ NORM = "g (float[4, 768] x) => (float[4, 768] y) { s = Softmax(x)  y = Sqrt(s) }
 CONTROL_FLOW = {
     "concat": "g (float[n, 3] x) => (float[n, 9] y, float[n, 3] z)"
     "{ a = Exp(x)  b = Sin(x)  y = Concat<axis = 1>(a, x, b)  z = Identity(x) }",
+    "pieces": "g (float[n, 3] x) => (float[n, 6] y)"
+    "{ a = Exp(x)  b = Tanh(a)  c = Neg(a)  y = Concat<axis = 1>(b, c) }",
     "sizes": "g (float[n, 3] x) => (int64[2, m] y) { r = Relu(x)  y = NonZero(r) }",
     "branch": """g (float[n, 3] x) => (float[n, 3] y) <float zero = {0}> {
         s = ReduceSum<keepdims = 0>(x)  c = Greater(s, zero)
@@ -59,6 +61,19 @@ def test_the_host_takes_any_step_in_any_batch(quench, kind):
     inputs, flags = inputs_for(model, 7), ["--target", "cuda", "--batch", "2"]
     outputs = quench.run(quench.save(model), inputs, *flags, environment=THROUGH_HOST)
     assert snr(outputs["output"], reference(model, inputs)) > 80
+
+
+@pytest.mark.parametrize(
+    "flags", [["--precision", "bf16"], ["--quant", "int8"], ["--quant", "fp8"]]
+)
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_host_takes_steps_in_the_gpus_forms(quench, kind, flags):
+    model = small_model(kind)
+    inputs = inputs_for(model, 7)
+    outputs = quench.run(
+        quench.save(model), inputs, "--target", "cuda", *flags, environment=THROUGH_HOST
+    )
+    assert snr(outputs["output"], reference(model, inputs)) > 15
 
 
 def test_running_out_of_memory_is_a_clear_error(quench):
