@@ -95,19 +95,23 @@ Value adapt_product(MatMul op, Value a, Value w, bool tf32) {
   return zero_point == 0 ? sums : sums - b.constant(column_sums(*w.as<Const>(), shape, zero_point));
 }
 
+// Heads of odd sizes get zeros at their ends.
 Value adapt_attention(const quench::Attention& op, Operands operands) {
-  const auto fits = [](const Dim& size) {
-    return size.is_constant() && is_head_size(size.constant());
+  constexpr int64_t kHeadStep = 8;
+  const auto fits = [](Value x) {
+    return x.dim(3).is_constant() && is_head_size(round_up(x.dim(3).constant(), kHeadStep));
   };
   const DType dtype = operands[0].dtype();
-  if (!fits(operands[0].dim(3)) || !fits(operands[2].dim(3)) ||
-      (dtype != DType::kF32 && !is_half(dtype)) ||
+  if (!fits(operands[0]) || !fits(operands[2]) || (dtype != DType::kF32 && !is_half(dtype)) ||
       !std::isfinite(static_cast<float>(op.scale + op.softcap))) {
     return decompose(op, operands);
   }
   std::vector<Value> read(operands.begin(), operands.end());
-  for (Value& x : std::span(read).first(3)) x = has_aligned_lines(x) ? x : copy(x);
-  return operands[0].builder().add(op, read);
+  for (Value& x : std::span(read).first(3)) {
+    x = pad(x, 3, 0, round_up(x.dim(3).constant(), kHeadStep) - x.dim(3));
+    if (!has_aligned_lines(x)) x = copy(x);
+  }
+  return slice(operands[0].builder().add(op, read), {3, 0, operands[2].dim(3)});
 }
 
 // Attention's epilogue has the heads side by side, as the next product reads them.

@@ -103,8 +103,7 @@ double estimate_cycles(const Attention& attention, const Tiling& tiling, const G
   const double parts = ceil_div(
       tiling.one_block ? std::min<int64_t>(sizes.queries, tiling.queries) : tiling.queries, 64);
   const double at_once = std::max(1, tiling.consumers);
-  const double per_block =
-      tiling.keys * (tiling.wgmma() ? 5 : 10) + (tiling.wgmma() && !tiling.one_block ? 150 : 0);
+  const double per_block = tiling.keys * (tiling.wgmma() ? 5 : 10) + (tiling.one_block ? 0 : 150);
   // Consumers hide each other's waits, and so slow each other less than in proportion.
   return std::ceil(waves * parts / at_once) * (1.2 + at_once) *
          (per_block * ceil_div(sizes.keys, tiling.keys) + 300);

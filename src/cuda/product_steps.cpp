@@ -16,10 +16,11 @@ namespace {
 using Steps = std::vector<StepCandidate>;
 
 constexpr size_t kMostOfFirstFamily = 9;
+// From this many multiply-adds on, the library is worth loading where we have only the plain
+// kernel.
+constexpr double kLargeProduct = 1 << 24;
 // Up to here, reading the weights takes longer than multiplying them without tensor cores.
 constexpr int kFewRows = 8;
-
-void append(Steps& steps, Steps more) { std::ranges::move(more, std::back_inserter(steps)); }
 
 bool is_aligned(int64_t bytes) { return bytes % 16 == 0; }
 
@@ -56,9 +57,10 @@ Steps tensor_core_steps(const StepRequest& request, const Matrices& matrices,
   Steps steps;
   for (ProductCandidate& candidate :
        product_candidates(product, request.gpu, matrices.shape.rows)) {
-    const bool is_first_mma =
-        candidate.name.starts_with("mma") && steps.size() == kMostOfFirstFamily;
-    if (steps.size() < kMostOfFirstFamily || is_first_mma)
+    // One mma.sync kernel follows those of wgmma, unless it would have to widen FP8.
+    const bool is_rival = steps.size() == kMostOfFirstFamily && candidate.name.starts_with("mma") &&
+                          product.element != DType::kE4M3;
+    if (steps.size() < kMostOfFirstFamily || is_rival)
       steps.push_back(as_step(std::move(candidate), call_of));
   }
   return steps;
@@ -157,39 +159,60 @@ void widen_weights_for(StepCandidate& step, const Matrices& matrices, const Gpu&
   };
 }
 
+// The kernels that take both operands in one type: ours for tensor cores, then the library's.
+struct Matched {
+  Steps ours;
+  Steps library;
+  bool widens_weights = false;
+};
+
+Matched matched_steps(const StepRequest& request, const Matrices& matrices,
+                      const Generated& epilogue) {
+  const bool widens =
+      matrices.b_is_packed && bytes_of(matrices.b_dtype) < bytes_of(matrices.a_dtype);
+  Matrices wide = matrices;
+  if (widens) {
+    wide.b_dtype = wide.a_dtype;
+    wide.b_is_constant = false;
+  }
+  Matched matched = {.ours = tensor_core_steps(request, wide, epilogue), .widens_weights = widens};
+  matched.library = cublas_steps(request, wide, matched.ours.empty() ? 3 : 1);
+  if (!widens) return matched;
+  for (Steps* steps : {&matched.ours, &matched.library}) {
+    for (StepCandidate& step : *steps) widen_weights_for(step, matrices, request.gpu);
+  }
+  return matched;
+}
+
+Steps joined(std::initializer_list<Steps*> lists) {
+  Steps steps;
+  for (Steps* list : lists) std::ranges::move(*list, std::back_inserter(steps));
+  return steps;
+}
+
 }  // namespace
 
 std::vector<StepCandidate> product_steps(const StepRequest& request) {
   const std::optional<Matrices> matrices = matrices_of(request);
   const std::optional<Generated> epilogue = generate_epilogue(request);
   if (!matrices || !epilogue) return {};
-  if (matrices->shape.batches > 1 && matrices->b_is_packed) {
+  const PlainProductParameters& shape = matrices->shape;
+  if (shape.batches > 1 && matrices->b_is_packed) {
     Steps along_axes = sliding_steps(request);
     if (!along_axes.empty()) return along_axes;
   }
-  const bool widens =
-      matrices->b_is_packed && bytes_of(matrices->b_dtype) < bytes_of(matrices->a_dtype);
-  Matrices wide = *matrices;
-  if (widens) {
-    wide.b_dtype = wide.a_dtype;
-    wide.b_is_constant = false;
-  }
-  Steps fast = tensor_core_steps(request, wide, *epilogue);
-  const bool has_tensor_cores = !fast.empty();
-  append(fast, cublas_steps(request, wide, has_tensor_cores ? 1 : 3));
-  for (StepCandidate& step : fast) {
-    if (widens) widen_weights_for(step, *matrices, request.gpu);
-  }
-
-  Steps steps;
+  auto [ours, library, widens_weights] = matched_steps(request, *matrices, *epilogue);
   Steps skinny = plain_steps(request, *matrices, *epilogue, skinny_product_candidates);
-  const bool has_few_rows = matrices->shape.rows <= kFewRows;
-  if (!has_tensor_cores || (widens && has_few_rows)) steps = std::exchange(skinny, {});
-  if (!has_tensor_cores)
-    append(steps, plain_steps(request, *matrices, *epilogue, plain_product_candidates));
-  append(steps, std::move(fast));
-  if (has_few_rows) append(steps, std::move(skinny));
-  return steps;
+  const bool has_few_rows = shape.rows <= kFewRows && !skinny.empty();
+  if (!ours.empty()) {
+    if (!has_few_rows) return joined({&ours, &library});
+    return widens_weights ? joined({&skinny, &ours, &library}) : joined({&ours, &skinny, &library});
+  }
+  Steps plain = plain_steps(request, *matrices, *epilogue, plain_product_candidates);
+  const bool is_large =
+      1.0 * shape.batches * shape.rows * shape.columns * shape.depth >= kLargeProduct;
+  return is_large && !has_few_rows ? joined({&library, &skinny, &plain})
+                                   : joined({&skinny, &plain, &library});
 }
 
 }  // namespace quench::cuda

@@ -34,6 +34,8 @@ Rewrite compute_before_concat(const Match& m) {
   }
   if (!joined || joined.node().inputs.size() > kMostPieces) return {};
   if (!m.has_one_user(joined)) return declined("the joined value is also used elsewhere");
+  if (m.root.dtype() == DType::kF32 && size_of(joined.dtype()) < sizeof(float))
+    return declined("the pieces would be stored wider");
   m.absorb(joined);
   Slice range = {joined.as<Concat>()->axis};
   std::vector<Value> results;

@@ -1,5 +1,6 @@
 // Steps around a MatMul or an Attention.
 #include "cuda/step_cases.h"
+#include "passes/lower_precision.h"
 
 namespace quench::cuda {
 namespace {
@@ -156,12 +157,30 @@ std::vector<StepCase> attention_cases() {
           attention("f32", {.dtype = kF32, .masks = two_masks}),
           attention("f32_of_128_and_24", {.dtype = kF32, .key_size = 128, .value_size = 24}),
           attention("tf32", {.dtype = kF32, .key_size = 40, .value_size = 128}),
-          attention("odd_sizes", {.key_size = 26, .value_size = 130, .masks = two_masks}),
+          attention("odd_sizes", {.key_size = 26, .value_size = 13, .masks = two_masks}),
+          attention("large_heads", {.key_size = 26, .value_size = 130, .masks = two_masks}),
           {"causal_and_transposed", causal_attention, {{}}, 1e-2}};
 }
 
 QUENCH_CHECK_STEPS(Products, product_cases());
 QUENCH_CHECK_STEPS(Attention, attention_cases());
+
+TEST(ProductSteps, GetTheirPatchesFromOneStepAndStoreHalvesBehindAToken) {
+  Builder b;
+  const Value image = transpose(input(b, {m(), 3, 8, 8}), {0, 2, 3, 1});
+  const Value patches =
+      b.add(Conv{{{4, 4}, {4, 4}, {1, 1}, {0, 0, 0, 0}}}, {image, weights(b, {48, 16})});
+  const Value token = broadcast_to(weights(b, {1, 1, 16}), {m(), 1, 16});
+  const Value tokens = concat({{token, reshape(patches, {m(), 4, 16})}}, 1) + weights(b, {5, 16});
+  const Graph graph = graph_of({matmul(applied(LayerNorm{}, tokens), weights(b, {16, 16}))});
+  std::vector<DType> stored;
+  for (const Step& step : gpu_plan(lower_precision(frozen(graph), kBF16)).steps) {
+    const Program& program = step.definition->program;
+    for (const int store : program.stores) stored.push_back(program.instructions[store].dtype);
+  }
+  // Patches, their product, the token, the norm and the last product.
+  EXPECT_EQ(stored, (std::vector{kBF16, kBF16, kBF16, kBF16, kF32}));
+}
 
 TEST(AttentionSteps, TakeTheirEpilogueAndSkipWhatACausalMaskHides) {
   Builder plain;

@@ -42,6 +42,8 @@ StepCase scalar_ops(DType dtype) {
       const ScalarInfo& scalar = info(static_cast<ScalarOp>(i));
       if (scalar.function(dtype) != nullptr) put_out(Map{scalar.op}, std::vector(scalar.arity, y));
     }
+    if (dtype == kF32) put_out(Gelu{}, {y});
+    if (dtype == kF32) put_out(Gelu{true}, {y});
     put_out(Map{kSelect}, {cast(y, kBool), y, y});
     for (int i = 0; i <= static_cast<int>(kE4M3); ++i) put_out(Cast{static_cast<DType>(i)}, {y});
     return b.finish();
@@ -151,6 +153,14 @@ std::vector<StepCase> view_cases() {
                           concat({{flattened(odd * 6), flattened(x * 7)}}, 0)});
        },
        sizes, 2e-3},
+      {"work_around_a_copy",
+       [](Builder& b) {
+         const Value x = transpose(cast(input(b, {m(), 6, n(), 4}) * 3, kF16), {0, 2, 1, 3});
+         const Value rows = cast(reshape(x, {m() * n(), 24}), kF32);
+         const Value other = reshape(swap_last_axes(input(b, {m(), 6, 4})), {m(), 24});
+         return graph_of({rows, cast((other - weights(b, {24})) * 9, kE4M3)});
+       },
+       sizes},
       {"quantizing_with_one_scale",
        [](Builder& b) {
          const Value x = input(b, {m(), 48});

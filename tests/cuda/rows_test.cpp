@@ -67,7 +67,7 @@ TEST_F(RowKernels, GelusAreAsCloseAsTheySay) {
     tanh_form.push_back(v * (1 + std::tanh(inner)) / 2);
   }
   const Gpu gpu = device().gpu();
-  EXPECT_TRUE(agree(kF32, map(gpu, kF32, kF32, "gelu(get<0>(x))", x), exact, 2e-6));
+  EXPECT_TRUE(agree(kF32, map(gpu, kF32, kF32, "gelu(get<0>(x))", x), exact, 1e-6));
   EXPECT_TRUE(agree(kF32, map(gpu, kF32, kF32, "fast_gelu(get<0>(x))", x), exact, 1e-4));
   EXPECT_TRUE(agree(kF32, map(gpu, kF32, kF32, "fast_gelu_tanh(get<0>(x))", x), tanh_form, 4e-6));
 }

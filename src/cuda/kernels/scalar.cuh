@@ -44,6 +44,20 @@ QUENCH_INLINE To convert(From x) {
   }
 }
 
+// To about two units in the last place; results below 2^-126 become zero.
+QUENCH_INLINE float fast_exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// To one unit in the last place, where neither `x` nor the result is subnormal.
+QUENCH_INLINE float fast_reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 // ---- map_NAME is the op of that name ----
 
 // clang-format off
@@ -98,6 +112,9 @@ QUENCH_INLINE float map_max(float a, float b) {
   return result;
 }
 
+// A division's slow path would be repeated for each of an epilogue's sums.
+QUENCH_INLINE float map_sigmoid(float a) { return fast_reciprocal(1 + expf(-a)); }
+
 template <class T>
 QUENCH_INLINE T map_abs(T a) {
   if constexpr (kIsFloat<T>) {
@@ -136,9 +153,18 @@ QUENCH_INLINE T map_power(T base, T exponent) {
   }
 }
 
-template <class T>
-QUENCH_INLINE T gelu(T x) {
-  return T(0.5) * x * erfc(T(-0.70710678118654752) * x);
+QUENCH_INLINE f64 gelu(f64 x) { return 0.5 * x * erfc(-0.70710678118654752 * x); }
+
+// x * Phi(x). The polynomial is a minimax fit for log2 Phi(-|x|), good to 6e-8 in the result. With
+// erfcf, a TF32 product and its epilogue took three times as long as the product alone.
+QUENCH_INLINE float gelu(float x) {
+  constexpr float kTerms[] = {2.6932641e-5f, -1.31163833e-4f, -2.58559157e-4f, 7.20541971e-3f,
+                              -5.25809489e-2f, -0.459185392f, -1.15110719f, -1};
+  float exponent = -1.73132628e-6f;
+#pragma unroll
+  for (const float term : kTerms) exponent = fmaf(exponent, fabsf(x), term);
+  const float tail = fast_exp2(exponent);
+  return x * (x > 0 ? 1 - tail : tail);
 }
 
 template <class T>
@@ -161,19 +187,6 @@ QUENCH_INLINE float row_scale(float top, float limit, float smallest) {
 }
 
 // ---- For results that are rounded to 16 bits or fewer ----
-
-// To about two units in the last place; results below 2^-126 become zero.
-QUENCH_INLINE float fast_exp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
-
-QUENCH_INLINE float fast_reciprocal(float x) {
-  float result;
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
 
 QUENCH_INLINE float fast_exp(float x) { return fast_exp2(1.44269504f * x); }
 QUENCH_INLINE float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp(-x)); }
