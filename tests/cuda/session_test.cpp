@@ -7,7 +7,7 @@
 #include "base/arrays.h"
 #include "cuda/bound_step.h"
 #include "cuda/on_gpu.h"
-#include "ir/builder.h"
+#include "ir/compose.h"
 #include "lower/lower.h"
 #include "lower/target.h"
 

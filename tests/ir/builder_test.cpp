@@ -56,6 +56,17 @@ TEST(Builder, DropsNeutralOperandsAndViewsThatCancel) {
   EXPECT_NE(x * 0, filled(x, 0));
 }
 
+TEST(Builder, KnowsThatNoPositionIsNegative) {
+  Builder b;
+  const Value positions = reshape(b.add(Iota{kTokens}), {kTokens, 1});
+  const Value mask = input(b, {kTokens, kTokens});
+  const auto from = [&](double first) {
+    return select(map(ScalarOp::kLessEqual, filled(positions, first), positions), mask, mask * 2);
+  };
+  EXPECT_EQ(from(0), mask);
+  EXPECT_NE(from(1), mask);
+}
+
 TEST(Builder, FoldsConstantsButNeverExpandsThem) {
   Builder b;
   const Value row = b.constant(floats({2}, {1, 2}));
