@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
+#include "cpu/words.h"
 #include "ir/chain_bounds.h"
 
 namespace quench::cpu {
@@ -12,11 +13,14 @@ namespace {
 
 // Half of a 32 KB first-level cache holds a panel that is cut to this.
 constexpr int64_t kMostDepth = 1024;
+constexpr int64_t kWordDepth = kMostDepth / 2;
 // In bytes, a quarter of a 512 KB second-level cache.
 constexpr int64_t kCachedBytes = 1 << 17;
 // A task has this many tiles at least, for which it is worth fetching weights; and at most.
 constexpr int64_t kLeastTiles = 11;
 constexpr int64_t kMostRows = 264;
+// Words are faster once this share of the quarters has no chain.
+constexpr double kMostWithoutChains = 0.3;
 
 int64_t step_through(int64_t depth) {
   depth = std::max<int64_t>(depth, 1);
@@ -32,19 +36,20 @@ ByteProduct::ByteProduct(const Program& program, const Geometry& geometry, ByteS
       zero_point_(zero_point_of(*program.anchor)),
       groups_(groups_of(*program.anchor)),
       columns_(program.space.columns.evaluate(bindings)),
-      depth_(
-          round_up(geometry.taps() * (geometry.channels / groups_), setup_.microkernel.depth_unit)),
+      depth_(padded(geometry.taps() * (geometry.channels / groups_))),
       spans_(ceil_div(depth_, kChainSpan)),
       depth_step_(step_through(depth_)),
       parts_(partition(geometry, threads)),
-      a_(*program.anchor, geometry, parts_.boxes[0], depth_),
+      a_(*program.anchor, geometry, parts_.boxes[0], depth_, is_measured() ? kChainSpan : 1),
       column_step_(std::clamp<int64_t>(columns_ / groups_, 1, setup_.block_columns)),
-      sums_stride_(round_up(column_step_, kPanelColumns) * int64_t{sizeof(int32_t)}),
+      sums_stride_(
+          round_up(column_step_, setup_.prefers_words ? kPanelColumns / 2 : kPanelColumns) *
+          int64_t{sizeof(int32_t)}),
       epilogue_(program, *setup_.epilogue, bindings, column_step_) {
   // A group may start within a panel.
-  if (groups_ > 1) sums_stride_ += kLineBytes;
+  if (groups_ > 1) sums_stride_ = round_up(sums_stride_, kLineBytes) + kLineBytes;
   // Each row of sums starts in another cache set than the last, unless they are few.
-  if (sums_stride_ > 2 * kLineBytes) sums_stride_ |= kLineBytes;
+  if (sums_stride_ > 2 * kLineBytes) sums_stride_ = round_up(sums_stride_, kLineBytes) | kLineBytes;
   scratch_bytes_ = epilogue_.scratch_bytes();
   const auto reserve = [&](int64_t bytes) {
     return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, kLineBytes));
@@ -56,6 +61,13 @@ ByteProduct::ByteProduct(const Program& program, const Geometry& geometry, ByteS
   measures_offset_ = reserve(tiles * spans_ * int64_t{sizeof(SpanMeasures)});
   excesses_offset_ = reserve(tiles * spans_ * int64_t{sizeof(uint32_t)});
   starts_offset_ = reserve(depth_step_ / kChainSpan * kStartsPerSpan * kLineBytes);
+  word_rows_offset_ = reserve(has_chains() ? 2 * rows * depth_ : 0);
+  word_panel_offset_ = reserve(2 * kWordDepth * kPanelColumns);
+}
+
+int64_t ByteProduct::padded(int64_t depth) const {
+  if (!setup_.prefers_words || depth == 0) return round_up(depth, setup_.microkernel.depth_unit);
+  return std::max(round_up(depth, 4), kLeastWordDepth);
 }
 
 bool ByteProduct::are_weights_small() const { return depth_ * columns_ <= kCachedBytes; }
@@ -105,16 +117,39 @@ void ByteProduct::run_task(const Launch& launch, int64_t index, std::byte* scrat
     const int64_t group = column / group_columns;
     const int64_t group_end = std::min((group + 1) * group_columns, end);
     work.a = a_.rows(launch, box, prepared, group, scratch + a_offset_);
-    if (is_measured()) measure(work.a, box.rows, scratch);
+    work.block = {box.first_row, box.rows, column, 0};
+    make_ready(work, scratch);
     for (; column < group_end; column += work.block.columns) {
       work.block = {box.first_row, box.rows, column, std::min(column_step_, group_end - column)};
       const int64_t next = column + work.block.columns;
       work.next_panel = (next < end ? next : first) / kPanelColumns;
-      multiply(launch, work, scratch);
+      work.has_words ? multiply_as_words(launch, work, scratch) : multiply(launch, work, scratch);
       const int64_t lead = column % kPanelColumns * int64_t{sizeof(int32_t)};
       epilogue_.run(launch, work.block, {scratch + sums_offset_ + lead, sums_stride_}, scratch);
     }
   }
+}
+
+// The first panel stands for all in the choice between chains and words.
+void ByteProduct::make_ready(Work& work, std::byte* scratch) const {
+  const int64_t rows = work.block.rows;
+  work.has_words = setup_.prefers_words;
+  if (is_measured()) measure(work.a, rows, scratch);
+  if (is_measured() && rows >= setup_.microkernel.rows) {
+    int64_t without = 0;
+    const int64_t panel = work.block.first_column / kPanelColumns;
+    for (const uint32_t excess : excesses(rows, panel, 0, depth_, scratch)) {
+      for (const Measure quarter : {kQuarter0, kQuarter1, kQuarter2, kQuarter3})
+        without += (excess & excess_of(quarter)) != 0 ? 1 : 0;
+    }
+    const int64_t quarters = ceil_div(rows, setup_.microkernel.rows) * 4 * spans_;
+    work.has_words =
+        static_cast<double>(without) > kMostWithoutChains * static_cast<double>(quarters);
+  }
+  if (!work.has_words) return;
+  const Rows words = {scratch + word_rows_offset_, 2 * depth_};
+  widen_rows(work.a, rows, depth_, zero_point_, words);
+  work.a = words;
 }
 
 void ByteProduct::measure(Rows a, int64_t rows, std::byte* scratch) const {
@@ -161,22 +196,51 @@ void ByteProduct::multiply(const Launch& launch, const Work& work, std::byte* sc
   } while (first_k < depth_);
 }
 
-void ByteProduct::choose_chains(TileArgs& args, int64_t rows, int64_t panel, int64_t first_k,
-                                std::byte* scratch) const {
+void ByteProduct::multiply_as_words(const Launch& launch, const Work& work,
+                                    std::byte* scratch) const {
+  const int64_t first = work.block.first_column / kPanelColumns * kPanelColumns;
+  const int64_t end = work.block.first_column + work.block.columns;
+  for (int64_t column = first; column < end; column += kPanelColumns) {
+    int64_t k = 0;
+    do {
+      const int64_t depth = std::min(kWordDepth, depth_ - k);
+      widen_panel(launch.inputs[weights_input_] + column * spans_ * kChainSpan + k * kPanelColumns,
+                  depth, scratch + word_panel_offset_);
+      multiply_words({.a = work.a.data + 2 * k,
+                      .a_stride = work.a.stride,
+                      .b = scratch + word_panel_offset_,
+                      .depth = 2 * depth,
+                      .c = scratch + sums_offset_ + (column - first) * sizeof(int32_t),
+                      .c_stride = sums_stride_,
+                      .accumulate = k > 0},
+                     work.block.rows, end - column <= kPanelColumns / 2);
+      k += depth;
+    } while (k < depth_);
+  }
+}
+
+// For each tile of the rows, and each span of that part of K.
+std::span<const uint32_t> ByteProduct::excesses(int64_t rows, int64_t panel, int64_t first_k,
+                                                int64_t depth, std::byte* scratch) const {
   const int64_t first_span = first_k / kChainSpan;
-  const int64_t spans = ceil_div(args.depth, kChainSpan);
+  const int64_t spans = ceil_div(depth, kChainSpan);
+  const int64_t tiles = ceil_div(rows, setup_.microkernel.rows);
   const auto* limits =
       reinterpret_cast<const SpanMeasures*>(setup_.derived.data()) + panel * spans_ + first_span;
-  auto* excesses = reinterpret_cast<uint32_t*>(scratch + excesses_offset_);
+  auto* found = reinterpret_cast<uint32_t*>(scratch + excesses_offset_);
   find_excesses(reinterpret_cast<const SpanMeasures*>(scratch + measures_offset_) + first_span,
-                ceil_div(rows, setup_.microkernel.rows), spans_,
-                {limits, static_cast<size_t>(spans)}, excesses);
-  args.excesses = excesses;
+                tiles, spans_, {limits, static_cast<size_t>(spans)}, found);
   // The next panel's.
   for (int64_t span = 0; span < spans; span += 2) __builtin_prefetch(limits + spans_ + span, 0, 2);
+  return {found, static_cast<size_t>(tiles * spans)};
+}
+
+void ByteProduct::choose_chains(TileArgs& args, int64_t rows, int64_t panel, int64_t first_k,
+                                std::byte* scratch) const {
+  args.excesses = excesses(rows, panel, first_k, args.depth, scratch).data();
   if (zero_point_ == 0) return;
   auto* starts = reinterpret_cast<int16_t*>(scratch + starts_offset_);
-  start_chains(args.b, spans, zero_point_, starts);
+  start_chains(args.b, ceil_div(args.depth, kChainSpan), zero_point_, starts);
   args.chain_starts = starts;
 }
 

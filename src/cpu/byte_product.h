@@ -17,6 +17,8 @@ struct ByteSetup {
   // The most rows of a task, or 0 to go by the sizes; the most columns of a run of the epilogue.
   int64_t block_rows = 0;
   int64_t block_columns = 0;
+  // In place of measured chains, as words.h has it: always, rather than where chains are short.
+  bool prefers_words = false;
   // column_starts() or span_limits(), as the arithmetic needs.
   Tensor derived;
   std::shared_ptr<const std::vector<Operation>> epilogue;
@@ -45,15 +47,22 @@ class ByteProduct : public BoundKernel {
     // The panel that follows the last.
     int64_t next_panel;
     bool prefetches;
+    bool has_words;
   };
 
-  bool is_measured() const { return setup_.microkernel.arithmetic == Arithmetic::kMeasuredBytes; }
+  bool has_chains() const { return setup_.microkernel.arithmetic == Arithmetic::kMeasuredBytes; }
+  bool is_measured() const { return has_chains() && !setup_.prefers_words; }
+  int64_t padded(int64_t depth) const;
   bool are_weights_small() const;
   int64_t most_rows() const;
   Partition partition(const Geometry& geometry, int threads) const;
   void run_task(const Launch& launch, int64_t index, std::byte* scratch) const;
+  void make_ready(Work& work, std::byte* scratch) const;
   void measure(Rows a, int64_t rows, std::byte* scratch) const;
   void multiply(const Launch& launch, const Work& work, std::byte* scratch) const;
+  void multiply_as_words(const Launch& launch, const Work& work, std::byte* scratch) const;
+  std::span<const uint32_t> excesses(int64_t rows, int64_t panel, int64_t first_k, int64_t depth,
+                                     std::byte* scratch) const;
   void choose_chains(TileArgs& args, int64_t rows, int64_t panel, int64_t first_k,
                      std::byte* scratch) const;
 
@@ -78,6 +87,8 @@ class ByteProduct : public BoundKernel {
   size_t measures_offset_;
   size_t excesses_offset_;
   size_t starts_offset_;
+  size_t word_rows_offset_;
+  size_t word_panel_offset_;
   size_t scratch_bytes_;
 };
 

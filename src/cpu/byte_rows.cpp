@@ -23,12 +23,13 @@ Geometry ByteRows::geometry_of(const Anchor& anchor, const Bindings& bindings) {
 }
 
 ByteRows::ByteRows(const Anchor& anchor, const Geometry& geometry, const Box& largest,
-                   int64_t padded_depth)
+                   int64_t padded_depth, int64_t read_unit)
     : source_(geometry.positions),
       zero_point_(static_cast<std::byte>(zero_point_of(anchor))),
       group_channels_(geometry.channels / groups_of(anchor)),
       depth_(geometry.taps() * group_channels_),
       stride_(padded_depth),
+      needs_filling_(round_up(padded_depth, read_unit) != depth_),
       rows_bytes_(round_up(checked_multiply(largest.rows, stride_), kChainSpan) + 2 * kChainSpan) {
   if (!is_any<Conv>(anchor.op) || depth_ == 0) return;
   // Only a copy has room for a piece that reaches beyond its run.
@@ -63,7 +64,7 @@ Rows ByteRows::rows(const Launch& launch, const Box& box, const std::byte* prepa
     const std::byte* origin = prepared + group * group_channels_;
     run_ >= 4 * kLeastPiece ? gather<4 * kLeastPiece>(origin, box.rows, copy)
                             : gather<kLeastPiece>(origin, box.rows, copy);
-  } else if (depth_ % kChainSpan == 0) {
+  } else if (!needs_filling_) {
     return depth_ > 0 ? source_.fetch(launch.inputs, block, scratch) : copy;
   } else {
     // What fills a row meets weights of zero. As the zero point, it adds nothing to a norm either.

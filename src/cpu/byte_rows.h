@@ -13,9 +13,10 @@ class ByteRows {
   // The rows of a MatMul, along one axis, or the windows of a Conv.
   static Geometry geometry_of(const Anchor& anchor, const Bindings& bindings);
 
-  // Rows are filled up to `padded_depth`. As many whole spans as that reaches into can be read.
-  ByteRows(const Anchor& anchor, const Geometry& geometry, const Box& largest,
-           int64_t padded_depth);
+  // Rows are filled up to `padded_depth`, and can be read on to a multiple of `read_unit`, which is
+  // a span at most.
+  ByteRows(const Anchor& anchor, const Geometry& geometry, const Box& largest, int64_t padded_depth,
+           int64_t read_unit);
 
   size_t scratch_bytes() const { return rows_bytes_ + (patches_ ? patches_->scratch_bytes() : 0); }
 
@@ -34,6 +35,7 @@ class ByteRows {
   int64_t group_channels_;
   int64_t depth_;
   int64_t stride_;
+  bool needs_filling_;
   size_t rows_bytes_;
   // Of a convolution. Each window is some runs of adjacent bytes.
   std::optional<Patches> patches_;

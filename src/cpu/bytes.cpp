@@ -4,6 +4,7 @@
 #include "cpu/byte_product.h"
 #include "cpu/byte_weights.h"
 #include "cpu/kernels.h"
+#include "ir/chain_bounds.h"
 
 namespace quench::cpu {
 namespace {
@@ -15,6 +16,7 @@ struct Blocking {
 
 // The default first. 64 columns of bytes are a cache line.
 constexpr Blocking kBlockings[] = {{0, 64}, {0, 128}, {36, 256}, {120, 64}, {264, 128}};
+constexpr int64_t kMostDepthForWords = 256;
 
 }  // namespace
 
@@ -38,15 +40,22 @@ std::vector<Candidate> byte_candidates(const SharedStep& step, Isa isa) {
     setup.block_rows = blocking.rows;
     setup.block_columns = blocking.columns;
     const std::string rows = blocking.rows > 0 ? fmt::format(" m{}", blocking.rows) : "";
-    candidates.push_back({fmt::format("{}{} n{}", kernel.name, rows, blocking.columns),
-                          [step, setup](const Bindings& bindings, int threads) {
-                            const Program& program = step->program;
-                            return std::make_unique<ByteProduct>(
-                                program, ByteRows::geometry_of(*program.anchor, bindings), setup,
-                                bindings, threads);
-                          }});
+    candidates.push_back(
+        {fmt::format("{}{} n{}", setup.prefers_words ? "int8_words_avx2" : kernel.name, rows,
+                     blocking.columns),
+         [step, setup](const Bindings& bindings, int threads) {
+           const Program& program = step->program;
+           return std::make_unique<ByteProduct>(
+               program, ByteRows::geometry_of(*program.anchor, bindings), setup, bindings, threads);
+         }});
   };
+  // Measuring does not pay for less than a span.
+  const bool is_thin = has_chains && weights->shape[0] < kChainSpan;
+  setup.prefers_words = is_thin;
   for (const Blocking& blocking : kBlockings) offer(kernels[0], blocking);
+  setup.prefers_words = has_chains && !is_thin;
+  if (has_chains && weights->shape[0] <= kMostDepthForWords) offer(kernels[0], kBlockings[0]);
+  setup.prefers_words = false;
   for (const Microkernel& kernel : std::span(kernels).subspan(1)) offer(kernel, kBlockings[0]);
   // AMX pads K to whole spans, which the shortest sums do not repay.
   if (isa == Isa::kAmx)

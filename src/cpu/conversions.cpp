@@ -24,7 +24,7 @@ class Walk {
   }
 
   void past_bounds() {
-    past_scalar(kMin, kHigh);
+    past_operand(kMin, kHigh);
     past_scalar(kMax, kLow);
   }
 

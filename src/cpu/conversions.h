@@ -6,8 +6,8 @@
 namespace quench::cpu {
 
 // y = min(max((float(x) - offset) * gain + bias + float(residual) * residual_gain, low), high),
-// and if the result is u8, round(y) + zero_point, saturated. Arguments come in that order, and all
-// but x are optional. The last three are each one float for all elements.
+// and if the result is u8, round(y) + zero_point, saturated. All parts but x are optional. The last
+// two are each one float for all elements.
 struct ConversionForm {
   enum Part {
     kX,
@@ -16,8 +16,8 @@ struct ConversionForm {
     kBias,
     kResidual,
     kResidualGain,
-    kLow,
     kHigh,
+    kLow,
     kZeroPoint,
     kParts
   };

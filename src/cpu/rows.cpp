@@ -1,12 +1,15 @@
 #include "cpu/rows.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/dtype.h"
 
 namespace quench::cpu {
 namespace {
+
+using Quad = uint32_t __attribute__((vector_size(16)));
 
 // Evenly spaced rows of evenly spaced elements.
 struct Grid {
@@ -59,7 +62,6 @@ void copy_rows(Grid from, int64_t rows, int64_t bytes, Rows to) {
 
 // For 4-byte elements whose rows are adjacent, in squares of four by four.
 void copy_transposed(Grid from, int64_t rows, int64_t columns, Rows to) {
-  using Quad = uint32_t __attribute__((vector_size(16)));
   const int64_t whole_rows = rows / 4 * 4;
   const int64_t whole_columns = columns / 4 * 4;
   for (int64_t j = 0; j < whole_columns; j += 4) {
@@ -81,6 +83,52 @@ void copy_transposed(Grid from, int64_t rows, int64_t columns, Rows to) {
   copy_elements<uint32_t>(from, {whole_rows, rows - whole_rows, 0, columns}, to);
 }
 
+// For 4-byte elements of which every second is wanted, as in a channel shuffle. A row's last four
+// may overlap those before.
+void copy_alternate(Grid from, int64_t rows, int64_t columns, Rows to) {
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t next = 0; next < columns; next += 4) {
+      const int64_t j = std::min(next, columns - 4);
+      Quad first;
+      Quad second;
+      std::memcpy(&first, from.at(i, j), sizeof(Quad));
+      std::memcpy(&second, from.at(i, j + 2) - sizeof(uint32_t), sizeof(Quad));
+      const Quad out = __builtin_shufflevector(first, second, 0, 2, 5, 7);
+      std::memcpy(to.row<uint32_t>(i) + j, &out, sizeof(Quad));
+    }
+  }
+}
+
+// Three planes of bytes become dense pixels, two with each store. A store reaches into the next
+// pixel, so the last is never among them.
+void copy_pixels(Grid from, int64_t pixels, Rows to) {
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  using Words = uint16_t __attribute__((vector_size(16)));
+  using Pairs = uint64_t __attribute__((vector_size(16)));
+  const auto zip = [](Bytes a, Bytes b) {
+    return std::bit_cast<Words>(
+        __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23));
+  };
+  int64_t done = 0;
+  for (; done + 8 < pixels; done += 8) {
+    const auto plane = [&](int channel) {
+      uint64_t eight = 0;
+      std::memcpy(&eight, from.at(done, channel), sizeof(eight));
+      return std::bit_cast<Bytes>(Pairs{eight, 0});
+    };
+    const Words two = zip(plane(0), plane(1));
+    const Words third = zip(plane(2), Bytes{});
+    const Words halves[] = {__builtin_shufflevector(two, third, 0, 8, 1, 9, 2, 10, 3, 11),
+                            __builtin_shufflevector(two, third, 4, 12, 5, 13, 6, 14, 7, 15)};
+    for (int64_t n = 0; n < 4; ++n) {
+      const auto padded = std::bit_cast<Pairs>(halves[n / 2]);
+      const uint64_t pair = ((padded & 0xffffff) | (padded >> 32 << 24))[n % 2];
+      std::memcpy(to.row(done + 2 * n), &pair, sizeof(pair));
+    }
+  }
+  copy_elements<uint8_t>(from, {done, pixels - done, 0, 3}, to);
+}
+
 void copy_grid(const Grid& from, int64_t rows, int64_t columns, int64_t width, Rows to) {
   if (columns == 1 && from.row_stride == width && to.stride == width) {
     std::memcpy(to.data, from.data, rows * width);
@@ -88,6 +136,10 @@ void copy_grid(const Grid& from, int64_t rows, int64_t columns, int64_t width, R
     copy_rows(from, rows, columns * width, to);
   } else if (width == 4 && from.row_stride == width) {
     copy_transposed(from, rows, columns, to);
+  } else if (width == 4 && from.column_stride == 2 * width && columns >= 4) {
+    copy_alternate(from, rows, columns, to);
+  } else if (width == 1 && from.row_stride == 1 && columns == 3 && to.stride == 3) {
+    copy_pixels(from, rows, to);
   } else {
     visit_width(width, [&]<class T>(T) { copy_elements<T>(from, {0, rows, 0, columns}, to); });
   }

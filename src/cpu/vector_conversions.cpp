@@ -13,6 +13,10 @@ namespace {
 
 using enum ConversionForm::Part;
 
+bool is_byte(float x) {
+  return x >= 0 && x <= UINT8_MAX && x == static_cast<float>(static_cast<int>(x));
+}
+
 template <class T, class Lanes>
 HWY_INLINE Floats load_floats(const T* row, Lanes lanes) {
   if constexpr (std::is_same_v<T, float>) {
@@ -24,27 +28,34 @@ HWY_INLINE Floats load_floats(const T* row, Lanes lanes) {
   }
 }
 
-// One row's arguments. Parts that are absent are null; testing for them once for several vectors
-// costs less than the code for every combination would.
-template <class X, class Residual, class Result>
+// Whether the call has a gain and a bias, and nothing else but a residual, a lower bound and a zero
+// point that is a byte.
+bool is_usual(const Call& call, const ConversionForm& form) {
+  const float zero_point =
+      form.has(kZeroPoint) ? *call.in[form.arguments[kZeroPoint]].row<float>(0) : 0;
+  return form.has(kGain) && form.has(kBias) && !form.has(kOffset) && !form.has(kHigh) &&
+         is_byte(zero_point);
+}
+
+// One row's arguments. Parts that are absent are null. Unless the call is usual they are tested
+// for, once for several vectors: code for every combination would be too much.
+template <class X, class Residual, class Result, bool kIsUsual>
 class Conversion {
  public:
   HWY_INLINE Conversion(const Call& call, const ConversionForm& form) : out_(call.out) {
+    QUENCH_UNROLL
     for (int part = 0; part < kLow; ++part)
       in_[part] = form.arguments[part] >= 0 ? call.in[form.arguments[part]] : Rows();
     const auto scalar = [&](ConversionForm::Part part, float otherwise) {
       return form.has(part) ? *call.in[form.arguments[part]].template row<float>(0) : otherwise;
     };
     low_ = scalar(kLow, -INFINITY);
-    high_ = scalar(kHigh, INFINITY);
     zero_point_ = scalar(kZeroPoint, 0);
     has_low_ = form.has(kLow);
-    has_high_ = form.has(kHigh);
-    has_byte_zero_point_ = zero_point_ >= 0 && zero_point_ <= UINT8_MAX &&
-                           zero_point_ == static_cast<float>(static_cast<int>(zero_point_));
+    has_byte_zero_point_ = kIsUsual || is_byte(zero_point_);
   }
 
-  bool is_all_nan() const { return std::isnan(low_) || std::isnan(high_); }
+  bool is_all_nan() const { return std::isnan(low_); }
 
   HWY_INLINE void next_row() {
     QUENCH_UNROLL
@@ -84,12 +95,16 @@ class Conversion {
       }
     }
     if (has_low_) each([&](Floats v, int64_t) HWY_ATTR { return at_least(splat(low_), v); });
-    if (has_high_) each([&](Floats v, int64_t) HWY_ATTR { return at_most(splat(high_), v); });
+    if (has(kHigh))
+      each([&](Floats v, int64_t j) HWY_ATTR { return minimum(v, floats(kHigh, j)); });
     store(y, lanes);
   }
 
  private:
-  HWY_INLINE bool has(int part) const { return in_[part].data != nullptr; }
+  HWY_INLINE bool has(int part) const {
+    if (kIsUsual && part != kResidualGain) return part == kGain || part == kBias;
+    return in_[part].data != nullptr;
+  }
   template <class T = float>
   HWY_INLINE const T* row(int part) const {
     return reinterpret_cast<const T*>(in_[part].data);
@@ -138,17 +153,15 @@ class Conversion {
   std::array<Rows, kLow> in_;
   Rows out_;
   float low_;
-  float high_;
   float zero_point_;
   bool has_low_;
-  bool has_high_;
   bool has_byte_zero_point_;
 };
 
 // If a row ends within a vector, some of it is done twice.
-template <class X, class Residual, class Result>
-HWY_FLATTEN void convert(const Call& call, const ConversionForm& form) {
-  Conversion<X, Residual, Result> conversion(call, form);
+template <class X, class Residual, class Result, bool kIsUsual>
+HWY_NOINLINE HWY_FLATTEN void convert_rows(const Call& call, const ConversionForm& form) {
+  Conversion<X, Residual, Result, kIsUsual> conversion(call, form);
   const int64_t columns = call.columns;
   for (int64_t left = call.rows; left > 0; --left, conversion.next_row()) {
     int64_t done = 0;
@@ -166,6 +179,14 @@ HWY_FLATTEN void convert(const Call& call, const ConversionForm& form) {
   }
   for (int64_t i = 0; conversion.is_all_nan() && i < call.rows; ++i)
     std::fill_n(call.out.row<Result>(i), columns, std::numeric_limits<Result>::quiet_NaN());
+}
+
+template <class X, class Residual, class Result>
+void convert(const Call& call, const ConversionForm& form) {
+  if constexpr (std::is_same_v<X, int32_t>) {
+    if (is_usual(call, form)) return convert_rows<X, Residual, Result, true>(call, form);
+  }
+  convert_rows<X, Residual, Result, false>(call, form);
 }
 
 template <class X, class Result>

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/dtype.h"
+#include "base/arrays.h"
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "passes/quantization_rules.h"
@@ -97,6 +97,22 @@ std::optional<double> step_past_bound(const Match& m, Value& x, ScalarOp op) {
   return std::nullopt;
 }
 
+bool all_within(Value constant, double least, double most) {
+  return std::ranges::all_of(to_doubles(*plain_constant(constant)),
+                             [&](double x) { return x >= least && x <= most; });
+}
+
+// Moves `x` on past positive constant factors, as smoothing leaves them, and gives their product.
+Value step_past_factors(const Match& m, Value& x) {
+  for (const auto& [scaled, other] : either_order(x, kMultiply)) {
+    const Value factor = row_constant(other);
+    if (!m.has_one_user(x) || !factor || !all_within(factor, kLeastScale, kLargestScale)) continue;
+    x = scaled;
+    return factor * step_past_factors(m, x);
+  }
+  return x.builder().scalar(DType::kF32, 1);
+}
+
 }  // namespace
 
 Rewrite fold_scale_of_quantize(const Match& m) {
@@ -107,20 +123,21 @@ Rewrite fold_scale_of_quantize(const Match& m) {
   const std::optional<double> zero_point = uniform_value(m.root.operand(2));
   if (x.dtype() != DType::kF32 || size_of(dtype) != 1 || !scale || !zero_point) return {};
   if (!(*scale > kLeastScale && *scale < kLargestScale)) return declined("the scale is extreme");
+  // What the caller gave is divided, as only then do its ties round as defined.
+  if (is_source(beneath_views(x).node().op)) return {};
 
+  const Value factor = step_past_factors(m, x) / *scale;
   const std::optional<double> high = step_past_bound(m, x, kMin);
   const std::optional<double> low = step_past_bound(m, x, kMax);
-  LinearForm form(m, x, x.builder().scalar(DType::kF32, 1 / *scale));
-  // What the caller gave is divided, as only then do its ties round as defined.
-  const bool is_given = is_source(beneath_views(x).node().op);
-  Value steps = is_given ? x / *scale : form.is_shorter() ? form.value() : x * (1 / *scale);
+  LinearForm form(m, x, factor);
+  Value steps = form.is_shorter() ? form.value() : x * factor;
 
   // The cast saturates, which makes most bounds needless.
   const double least = (dtype == DType::kU8 ? 0 : INT8_MIN) - *zero_point;
-  if (low && (is_float(dtype) || *low / *scale > least))
-    steps = map(kMax, steps, filled(steps, *low / *scale));
-  if (high && (is_float(dtype) || *high / *scale < least + UINT8_MAX))
-    steps = map(kMin, steps, filled(steps, *high / *scale));
+  if (low && (is_float(dtype) || !all_within(factor * *low, -INFINITY, least)))
+    steps = map(kMax, steps, *low == 0 ? filled(steps, 0) : factor * *low);
+  if (high && (is_float(dtype) || !all_within(factor * *high, least + UINT8_MAX, INFINITY)))
+    steps = map(kMin, steps, factor * *high);
   return cast(is_float(dtype) ? steps : map(kRound, steps) + *zero_point, dtype);
 }
 
