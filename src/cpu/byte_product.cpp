@@ -231,7 +231,7 @@ std::span<const uint32_t> ByteProduct::excesses(int64_t rows, int64_t panel, int
   find_excesses(reinterpret_cast<const SpanMeasures*>(scratch + measures_offset_) + first_span,
                 tiles, spans_, {limits, static_cast<size_t>(spans)}, found);
   // The next panel's.
-  for (int64_t span = 0; span < spans; span += 2) __builtin_prefetch(limits + spans_ + span, 0, 2);
+  for (int64_t span = 0; span < spans; ++span) __builtin_prefetch(limits + spans_ + span, 0, 2);
   return {found, static_cast<size_t>(tiles * spans)};
 }
 

@@ -1,7 +1,6 @@
 #include "cpu/chain_lengths.h"
 
 #include "cpu/tile_template.h"
-#include "ir/chain_bounds.h"
 
 #if defined(__x86_64__)
 #include "cpu/avx2.h"
@@ -26,7 +25,7 @@ QUENCH_AVX2 inline __m256i largest_lanes(__m256i x) {
 
 // Raises `largest` to the measures of eight columns, counting their weights of one sign or both.
 template <bool kPositive, bool kNegative>
-QUENCH_AVX2 inline void measure_weights(const std::byte* weights, __m256i (&largest)[8]) {
+QUENCH_AVX2 inline void measure_weights(const std::byte* weights, __m256i (&largest)[kMeasures]) {
   const __m256i zero = _mm256_setzero_si256();
   __m256i quarters[4] = {};
   QUENCH_UNROLL
@@ -41,9 +40,6 @@ QUENCH_AVX2 inline void measure_weights(const std::byte* weights, __m256i (&larg
     if (kNegative) squares = _mm256_sub_epi16(squares, _mm256_maddubs_epi16(sizes, negative));
     quarters[step / 4] =
         _mm256_add_epi16(quarters[step / 4], _mm256_srli_epi16(squares, kSquareUnitBits));
-    // Weights of opposite signs cannot saturate, and neither can those whose sum is as small.
-    const __m256i pairs = _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), w));
-    largest[kLargestByte] = _mm256_max_epu16(largest[kLargestByte], pairs);
   }
   const __m256i first = _mm256_add_epi16(quarters[0], quarters[1]);
   const __m256i second = _mm256_add_epi16(quarters[2], quarters[3]);
@@ -51,11 +47,41 @@ QUENCH_AVX2 inline void measure_weights(const std::byte* weights, __m256i (&larg
                            second,      quarters[1], _mm256_add_epi16(first, second),
                            quarters[3]};
   QUENCH_UNROLL
-  for (int i = 0; i < kLargestByte; ++i) largest[i] = _mm256_max_epu16(largest[i], found[i]);
+  for (int i = 0; i < kMeasures; ++i) largest[i] = _mm256_max_epu16(largest[i], found[i]);
+}
+
+// The largest factor of each size that keeps it within `room`, and at most `most`.
+template <class T, size_t kCount>
+QUENCH_AVX2 inline std::array<T, kCount> quotients(float room,
+                                                   const std::array<uint16_t, kCount>& sizes,
+                                                   int32_t most) {
+  // Lest a quotient be rounded up to a whole number.
+  room *= 1 - 1e-6f;
+  std::array<T, kCount> factors;
+  for (size_t i = 0; i < kCount; ++i) {
+    const auto size = static_cast<float>(std::max<int32_t>(sizes[i], 1));
+    factors[i] = static_cast<T>(std::min(static_cast<int32_t>(room / size), most));
+  }
+  return factors;
+}
+
+// Weights of opposite signs cannot saturate, and neither can others whose sum is as small.
+QUENCH_AVX2 inline std::array<uint8_t, kChainSpan / 2> pair_limits(const std::byte* weights) {
+  constexpr size_t kPlaces[] = {kQuarter0, kQuarter1, kQuarter2, kQuarter3};
+  const __m256i ones = _mm256_set1_epi8(1);
+  std::array<uint16_t, kChainSpan / 2> sums;
+  QUENCH_UNROLL
+  for (size_t step = 0; step < kChainSpan / 4; ++step, weights += kLineBytes) {
+    const __m256i low = _mm256_abs_epi16(_mm256_maddubs_epi16(ones, load(weights)));
+    const __m256i high = _mm256_abs_epi16(_mm256_maddubs_epi16(ones, load(weights + kHalfLine)));
+    _mm_storeu_si32(&sums[4 * kPlaces[step / 4] + step % 4 * 2],
+                    _mm256_castsi256_si128(largest_lanes(_mm256_max_epu16(low, high))));
+  }
+  return quotients<uint8_t>(INT16_MAX, sums, UINT8_MAX);
 }
 
 QUENCH_AVX2 SpanMeasures limits_of(const std::byte* weights, int zero_point) {
-  __m256i largest[8] = {};
+  __m256i largest[kMeasures] = {};
   for (const std::byte* half : {weights, weights + kHalfLine}) {
     if (zero_point != 0) {
       measure_weights<true, true>(half, largest);
@@ -65,17 +91,18 @@ QUENCH_AVX2 SpanMeasures limits_of(const std::byte* weights, int zero_point) {
       measure_weights<false, true>(half, largest);
     }
   }
+  std::array<uint16_t, 16> squares = {};
+  for (size_t i = 0; i < kMeasures; ++i)
+    _mm_storeu_si32(&squares[2 * i], _mm256_castsi256_si128(largest_lanes(largest[i])));
   constexpr int32_t kRoom = (INT16_MAX * INT16_MAX / 4) >> kSquareUnitBits;
-  SpanMeasures limits;
-  for (size_t i = 0; i < std::size(largest); ++i)
-    _mm_storeu_si32(&limits.values[2 * i], _mm256_castsi256_si128(largest_lanes(largest[i])));
   // A measure that has saturated is over every limit.
-  for (size_t i = 0; i < limits.values.size(); ++i) {
-    const double room = i / 2 == kLargestByte ? INT16_MAX : kRoom;
-    const auto limit = static_cast<int32_t>(room / std::max<int32_t>(limits.values[i], 1));
-    limits.values[i] = static_cast<uint16_t>(std::min(limit, UINT16_MAX - 1));
-  }
+  SpanMeasures limits = {quotients<uint16_t>(kRoom, squares, UINT16_MAX - 1), {}};
+  if (zero_point != 0) limits.pairs = pair_limits(weights);
   return limits;
+}
+
+QUENCH_AVX2 inline __m256i larger_of_pairs(__m256i x) {
+  return _mm256_srli_epi16(_mm256_max_epu8(x, _mm256_slli_epi16(x, 8)), 8);
 }
 
 // For each pair of bytes, the sum of d * ceil(d / 4), where d is the distance from the zero point.
@@ -95,11 +122,13 @@ QUENCH_AVX2 void measure_rows(Rows a, int64_t rows, int zero_point,
     __m256i quarters = _mm256_setzero_si256();
     __m256i halves = quarters;
     __m256i whole = quarters;
-    __m256i bytes = quarters;
+    __m256i low_bytes = quarters;
+    __m256i high_bytes = quarters;
     for (int64_t i = 0; i < rows; ++i) {
       const __m256i low = load(a.row(i));
       const __m256i high = load(a.row(i) + kHalfLine);
-      if (kHasZeroPoint) bytes = _mm256_max_epu8(bytes, _mm256_max_epu8(low, high));
+      if (kHasZeroPoint) low_bytes = _mm256_max_epu8(low_bytes, low);
+      if (kHasZeroPoint) high_bytes = _mm256_max_epu8(high_bytes, high);
       const __m256 first = quarter_squares<kHasZeroPoint>(low, zero_points);
       const __m256 second = quarter_squares<kHasZeroPoint>(high, zero_points);
       __m256i sums = _mm256_adds_epu16(_mm256_castps_si256(_mm256_shuffle_ps(first, second, 0x88)),
@@ -110,23 +139,34 @@ QUENCH_AVX2 void measure_rows(Rows a, int64_t rows, int zero_point,
       halves = _mm256_max_epu16(halves, sums);
       whole = _mm256_max_epu16(whole, _mm256_adds_epu16(sums, swap_64(sums)));
     }
-    if (kHasZeroPoint)
-      bytes = largest_lanes(_mm256_srli_epi16(_mm256_max_epu8(bytes, bytes << 8), 8));
     quarters = _mm256_blend_epi32(quarters, halves, 1 << kHalf0 | 1 << kHalf1);
-    quarters = _mm256_blend_epi32(quarters, whole, 1 << kWholeSpan);
-    store(&measure, _mm256_blend_epi32(quarters, bytes, 1 << kLargestByte));
+    store(&measure.norms, _mm256_blend_epi32(quarters, whole, 1 << kWholeSpan));
+    store(&measure.pairs,
+          _mm256_packus_epi16(larger_of_pairs(low_bytes), larger_of_pairs(high_bytes)));
     a.data += kChainSpan;
   }
 }
 
 QUENCH_AVX2 void compare(const SpanMeasures* measures, int64_t tiles, int64_t stride,
                          std::span<const SpanMeasures> limits, uint32_t* excesses) {
+  constexpr uint32_t kHalves = excess_of(kHalf0) | excess_of(kHalf1);
+  constexpr uint32_t kQuarters =
+      excess_of(kQuarter0) | excess_of(kQuarter1) | excess_of(kQuarter2) | excess_of(kQuarter3);
+  const __m256i zero = _mm256_setzero_si256();
   for (; tiles > 0; --tiles, measures += stride) {
     for (size_t span = 0; span < limits.size(); ++span) {
-      const __m256i over = _mm256_subs_epu16(load(measures + span), load(&limits[span]));
-      const auto bits = ~static_cast<uint32_t>(
-          _mm256_movemask_epi8(_mm256_cmpeq_epi16(over, _mm256_setzero_si256())));
-      *excesses++ = (bits & excess_of(kLargestByte)) != 0 ? UINT32_MAX : bits;
+      const __m256i norms =
+          _mm256_subs_epu16(load(&measures[span].norms), load(&limits[span].norms));
+      const __m256i pairs =
+          _mm256_subs_epu8(load(&measures[span].pairs), load(&limits[span].pairs));
+      uint32_t bits = ~static_cast<uint32_t>(_mm256_movemask_epi8(_mm256_cmpeq_epi16(norms, zero)));
+      // A byte for each quarter, in the place of its measure. Any chain through it would saturate.
+      const auto saturates =
+          ~static_cast<uint32_t>(_mm256_movemask_epi8(_mm256_cmpeq_epi64(pairs, zero)));
+      const uint32_t in_halves = saturates | saturates >> (4 * kQuarter1);
+      bits |= (saturates & kQuarters) | (in_halves & kHalves) |
+              (saturates != 0 ? excess_of(kWholeSpan) : 0);
+      *excesses++ = bits;
     }
   }
 }

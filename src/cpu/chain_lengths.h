@@ -10,6 +10,7 @@
 
 #include "cpu/microkernel.h"
 #include "cpu/rows.h"
+#include "ir/chain_bounds.h"
 
 namespace quench::cpu {
 
@@ -22,13 +23,15 @@ enum Measure {
   kQuarter1,
   kWholeSpan,
   kQuarter3,
-  // With a zero point, small norms do not keep the multiplication itself from saturating.
-  kLargestByte,
+  kMeasures,
 };
 
-// Each Measure, for both lanes. A norm is given as a quarter of its square, or a little more.
-struct alignas(32) SpanMeasures {
-  std::array<uint16_t, 16> values;
+struct alignas(kLineBytes) SpanMeasures {
+  // Each Measure, for both lanes. A norm is given as a quarter of its square, or a little more.
+  std::array<uint16_t, 16> norms;
+  // With a zero point, small norms do not keep the multiplication itself from saturating. So this
+  // is the larger byte of each pair, with the quarters in the order of Measure.
+  std::array<uint8_t, kChainSpan / 2> pairs;
 };
 
 // The bits of one of TileArgs::excesses that are set if the measure is over its limit.
