@@ -149,9 +149,6 @@ QUENCH_AVX2 void measure_rows(Rows a, int64_t rows, int zero_point,
 
 QUENCH_AVX2 void compare(const SpanMeasures* measures, int64_t tiles, int64_t stride,
                          std::span<const SpanMeasures> limits, uint32_t* excesses) {
-  constexpr uint32_t kHalves = excess_of(kHalf0) | excess_of(kHalf1);
-  constexpr uint32_t kQuarters =
-      excess_of(kQuarter0) | excess_of(kQuarter1) | excess_of(kQuarter2) | excess_of(kQuarter3);
   const __m256i zero = _mm256_setzero_si256();
   for (; tiles > 0; --tiles, measures += stride) {
     for (size_t span = 0; span < limits.size(); ++span) {
@@ -159,14 +156,9 @@ QUENCH_AVX2 void compare(const SpanMeasures* measures, int64_t tiles, int64_t st
           _mm256_subs_epu16(load(&measures[span].norms), load(&limits[span].norms));
       const __m256i pairs =
           _mm256_subs_epu8(load(&measures[span].pairs), load(&limits[span].pairs));
-      uint32_t bits = ~static_cast<uint32_t>(_mm256_movemask_epi8(_mm256_cmpeq_epi16(norms, zero)));
-      // A byte for each quarter, in the place of its measure. Any chain through it would saturate.
-      const auto saturates =
-          ~static_cast<uint32_t>(_mm256_movemask_epi8(_mm256_cmpeq_epi64(pairs, zero)));
-      const uint32_t in_halves = saturates | saturates >> (4 * kQuarter1);
-      bits |= (saturates & kQuarters) | (in_halves & kHalves) |
-              (saturates != 0 ? excess_of(kWholeSpan) : 0);
-      *excesses++ = bits;
+      // A quarter's pairs lie where its measure and the next one do.
+      const __m256i within = _mm256_cmpeq_epi16(norms, zero) & _mm256_cmpeq_epi64(pairs, zero);
+      *excesses++ = ~static_cast<uint32_t>(_mm256_movemask_epi8(within));
     }
   }
 }

@@ -34,7 +34,8 @@ struct alignas(kLineBytes) SpanMeasures {
   std::array<uint8_t, kChainSpan / 2> pairs;
 };
 
-// The bits of one of TileArgs::excesses that are set if the measure is over its limit.
+// The bits of one of TileArgs::excesses that are set if the measure is over its limit. A chain is
+// safe if none are set for it or for its parts.
 constexpr uint32_t excess_of(Measure measure) { return 0xfU << (4 * measure); }
 
 // TileArgs::chain_starts has this many lines for a span: the whole, the halves, the quarters.

@@ -182,6 +182,7 @@ struct MeasuredTile {
   template <bool kHasStarts>
   QUENCH_AVX2 static void run_spans(const TileArgs& args) {
     constexpr int64_t kLine = 2 * kPanelColumns;
+    constexpr uint32_t kFirstHalf = excess_of(kHalf0) | excess_of(kQuarter0) | excess_of(kQuarter1);
     __m256i totals[2 * kRows];
     Chains<kRows> chains(args, totals);
     const std::byte* const end = args.b + args.depth * kPanelColumns;
@@ -190,13 +191,13 @@ struct MeasuredTile {
     const int16_t* starts = args.chain_starts;
     for (const uint32_t* excesses = args.excesses; has(1); ++excesses) {
       prefetch = prefetch_lines(prefetch, args.prefetch_lines);
-      if ((*excesses & excess_of(kWholeSpan)) == 0 && has(kSpanSteps)) {
+      if (*excesses == 0 && has(kSpanSteps)) {
         chains.template chain<kSpanSteps, kHasStarts>(starts);
       } else {
         for (int quarter = 0; quarter < 4 && has(1); ++quarter) {
           // The second half's measures lie as the first's do.
           const uint32_t excess = *excesses >> (quarter / 2 * 4 * kQuarter2);
-          if (quarter % 2 == 0 && (excess & excess_of(kHalf0)) == 0 && has(2 * kQuarterSteps)) {
+          if (quarter % 2 == 0 && (excess & kFirstHalf) == 0 && has(2 * kQuarterSteps)) {
             chains.template chain<2 * kQuarterSteps, kHasStarts>(
                 kHasStarts ? starts + (1 + quarter / 2) * kLine : nullptr);
             ++quarter;

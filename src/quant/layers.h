@@ -39,7 +39,13 @@ struct Layer {
   bool suits_chains = false;
 
   bool is_chain_bounded() const { return suits_chains && scaling == Scaling::kRunTime; }
-  ColumnFormat format() const { return {is_chain_bounded(), is_chain_bounded(), dtype}; }
+  // Beside static scales, bounded weights only lengthen the chains. After a ReLU, most are long as
+  // they are.
+  ColumnFormat format() const {
+    const bool is_bounded =
+        is_chain_bounded() || (suits_chains && scaling == Scaling::kStatic && !is_convolutional);
+    return {is_bounded, is_bounded, dtype};
+  }
   bool is_to_be_quantized() const { return is_eligible && float_reason.empty(); }
   bool is_product_to_quantize() const { return kind == Kind::kProduct && is_to_be_quantized(); }
   double macs_at(const Bindings& sizes) const { return static_cast<double>(macs.evaluate(sizes)); }

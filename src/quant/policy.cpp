@@ -62,9 +62,9 @@ std::vector<bool> values_past_a_layer(const Graph& graph, std::span<const Layer>
   return is_past;
 }
 
-// Only products with a scale for each row are bounded: kernels measure all other operands in the
-// run. Small layers that read the model's input stay unbounded. Pixels and other raw signals are
-// smooth, so the norm bound would leave them six bits: that alone costs ViT 6 dB.
+// Convolutions stay unbounded, as their kernel measures its operands in the run. So do small layers
+// that read the model's input. Pixels and other raw signals are smooth, so the norm bound would
+// leave them six bits: that alone costs ViT 6 dB.
 void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer> layers) {
   const std::vector<bool> is_past_a_layer = values_past_a_layer(graph, layers);
   const double macs = total_macs(layers, sizes);
