@@ -57,9 +57,10 @@ std::vector<Candidate> byte_candidates(const SharedStep& step, Isa isa) {
   if (has_chains && weights->shape[0] <= kMostDepthForWords) offer(kernels[0], kBlockings[0]);
   setup.prefers_words = false;
   for (const Microkernel& kernel : std::span(kernels).subspan(1)) offer(kernel, kBlockings[0]);
-  // AMX pads K to whole spans, which the shortest sums do not repay.
-  if (isa == Isa::kAmx)
-    offer(best_microkernels(Isa::kAvx512Vnni, Arithmetic::kBytes)[0], kBlockings[0]);
+  if (isa != Isa::kAmx) return candidates;
+  // AMX pads K to whole spans, and the shortest sums do not repay loading its tiles.
+  offer(best_microkernels(Isa::kAvx512Vnni, Arithmetic::kBytes)[0], kBlockings[0]);
+  if (weights->shape[0] < kChainSpan) std::swap(candidates.front(), candidates.back());
   return candidates;
 }
 

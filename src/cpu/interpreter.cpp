@@ -107,7 +107,10 @@ void Interpreter::choose_tile(int64_t rows, int64_t columns, int64_t widest_bloc
   tile_columns_ = std::max<int64_t>(
       needs_whole_rows_ ? columns : std::min(widest_block, kTileElements / least_rows / 16 * 16),
       1);
-  tile_rows_ = std::max<int64_t>(kTileElements / tile_columns_, 1);
+  // An epilogue of one operation needs no slots, unless for invariants.
+  const bool is_one_pass = accumulator_width_ > 0 && tile_columns_ > kShortRow &&
+                           std::ranges::count(statements_, Action::kCall, &Statement::action) == 1;
+  tile_rows_ = std::max<int64_t>(kTileElements * (is_one_pass ? 4 : 1) / tile_columns_, 1);
   if (least_rows * tile_columns_ <= kLargestTransposedTile)
     tile_rows_ = std::max(tile_rows_, least_rows);
 }

@@ -145,6 +145,19 @@ class Conversion {
                                                       _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     std::memcpy(out, &bytes, kVectors * kLanes);
     return true;
+#elif HWY_TARGET == HWY_AVX3
+    const auto pair = [&](int first) HWY_ATTR {
+      const auto whole = [&](int j) HWY_ATTR {
+        return _mm512_maskz_cvtps_epi32(0xffff, at_most(splat(UINT8_MAX), y[j % kVectors]).raw);
+      };
+      return _mm512_adds_epi16(_mm512_packs_epi32(whole(first), whole(first + 1)),
+                               _mm512_set1_epi16(static_cast<int16_t>(zero_point_)));
+    };
+    const __m512i bytes = _mm512_maskz_permutexvar_epi32(
+        0xffff, _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15),
+        _mm512_packus_epi16(pair(0), pair(2)));
+    std::memcpy(out, &bytes, kVectors * kLanes);
+    return true;
 #else
     return false;
 #endif

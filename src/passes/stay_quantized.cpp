@@ -79,8 +79,11 @@ Value quantized(const Match& m, Value x, const Encoding& encoding) {
   const Op& op = x.node().op;
   // A strided convolution reads a subsample of what others read whole.
   const bool subsamples = is_any<Slice>(op) && x.as<Slice>()->step != 1;
+  // Beneath the Reshape of a channel shuffle, rows are too short for vectors.
+  const bool renumbers =
+      is_any<Reshape>(op) && x.operand(0).rank() > 0 && !provably_at_most(x.operand(0).dim(-1), 2);
   const bool moves =
-      is_any<Reshape, Transpose>(op) || subsamples || (is_any<Concat>(op) && m.has_one_user(x));
+      renumbers || subsamples || is_any<Transpose>(op) || (is_any<Concat>(op) && m.has_one_user(x));
   if (!moves) return encoding.apply<Quantize>(x);
   std::vector<Value> operands = operands_of(x);
   for (Value& operand : operands) operand = quantized(m, operand, encoding);
