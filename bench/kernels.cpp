@@ -166,6 +166,7 @@ void register_chain_lengths() {
       {"16", 0},
       {"8", kWhole},
       {"4", kWhole | excess_of(cpu::kHalf0) | excess_of(cpu::kHalf1)},
+      {"2", 0x55555555},
       {"none", UINT32_MAX}};
   for (const Microkernel& kernel : cpu::microkernels(cpu::best_isa(), Arithmetic::kMeasuredBytes)) {
     for (const auto& length : kLengths) {

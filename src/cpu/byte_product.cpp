@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
+#include "cpu/tile_template.h"
 #include "cpu/words.h"
 #include "ir/chain_bounds.h"
 
@@ -19,8 +20,8 @@ constexpr int64_t kCachedBytes = 1 << 17;
 // A task has this many tiles at least, for which it is worth fetching weights; and at most.
 constexpr int64_t kLeastTiles = 11;
 constexpr int64_t kMostRows = 264;
-// Words are faster once this share of the quarters has no chain.
-constexpr double kMostWithoutChains = 0.3;
+// Words are faster once one in so many quarters has no chain.
+constexpr int64_t kQuartersPerLack = 4;
 
 int64_t step_through(int64_t depth) {
   depth = std::max<int64_t>(depth, 1);
@@ -77,7 +78,7 @@ int64_t ByteProduct::most_rows() const {
   const int64_t least = std::min(kLeastTiles * setup_.microkernel.rows, kMostRows);
   // Few columns leave room for more rows of sums.
   const int64_t wanted = are_weights_small()
-                             ? least * setup_.block_columns / std::max<int64_t>(columns_, 1)
+                             ? 2 * least * setup_.block_columns / std::max<int64_t>(columns_, 1)
                              : kCachedBytes * 2 / depth_;
   return std::clamp(wanted, least, kMostRows);
 }
@@ -130,22 +131,24 @@ void ByteProduct::run_task(const Launch& launch, int64_t index, std::byte* scrat
   }
 }
 
-// The first panel stands for all in the choice between chains and words.
+// The first panel stands for all. A few rows would not repay widening it.
+bool ByteProduct::lacks_most_chains(const Block& block, std::byte* scratch) const {
+  if (block.rows < setup_.microkernel.rows) return false;
+  compare(block.rows, block.first_column / kPanelColumns, 0, depth_, scratch);
+  const int64_t tiles = ceil_div(block.rows, setup_.microkernel.rows);
+  const auto* excesses = reinterpret_cast<const uint32_t*>(scratch + excesses_offset_);
+  int64_t lacking = 0;
+  for (const uint32_t excess : std::span(excesses, tiles * spans_)) {
+    for (const Measure quarter : kQuarters)
+      lacking += (excess & lacks_chains(quarter)) != 0 ? 1 : 0;
+  }
+  return lacking * kQuartersPerLack > tiles * depth_ / (kChainSpan / 4);
+}
+
 void ByteProduct::make_ready(Work& work, std::byte* scratch) const {
   const int64_t rows = work.block.rows;
-  work.has_words = setup_.prefers_words;
   if (is_measured()) measure(work.a, rows, scratch);
-  if (is_measured() && rows >= setup_.microkernel.rows) {
-    int64_t without = 0;
-    const int64_t panel = work.block.first_column / kPanelColumns;
-    for (const uint32_t excess : excesses(rows, panel, 0, depth_, scratch)) {
-      for (const Measure quarter : {kQuarter0, kQuarter1, kQuarter2, kQuarter3})
-        without += (excess & excess_of(quarter)) != 0 ? 1 : 0;
-    }
-    const int64_t quarters = ceil_div(rows, setup_.microkernel.rows) * 4 * spans_;
-    work.has_words =
-        static_cast<double>(without) > kMostWithoutChains * static_cast<double>(quarters);
-  }
+  work.has_words = is_measured() ? lacks_most_chains(work.block, scratch) : setup_.prefers_words;
   if (!work.has_words) return;
   const Rows words = {scratch + word_rows_offset_, 2 * depth_};
   widen_rows(work.a, rows, depth_, zero_point_, words);
@@ -219,28 +222,29 @@ void ByteProduct::multiply_as_words(const Launch& launch, const Work& work,
   }
 }
 
-// For each tile of the rows, and each span of that part of K.
-std::span<const uint32_t> ByteProduct::excesses(int64_t rows, int64_t panel, int64_t first_k,
-                                                int64_t depth, std::byte* scratch) const {
+// Finds the excesses of each tile of the rows, in each span of that part of K.
+uint32_t ByteProduct::compare(int64_t rows, int64_t panel, int64_t first_k, int64_t depth,
+                              std::byte* scratch) const {
   const int64_t first_span = first_k / kChainSpan;
-  const int64_t spans = ceil_div(depth, kChainSpan);
-  const int64_t tiles = ceil_div(rows, setup_.microkernel.rows);
-  const auto* limits =
-      reinterpret_cast<const SpanMeasures*>(setup_.derived.data()) + panel * spans_ + first_span;
-  auto* found = reinterpret_cast<uint32_t*>(scratch + excesses_offset_);
-  find_excesses(reinterpret_cast<const SpanMeasures*>(scratch + measures_offset_) + first_span,
-                tiles, spans_, {limits, static_cast<size_t>(spans)}, found);
+  const std::span limits(
+      reinterpret_cast<const SpanMeasures*>(setup_.derived.data()) + panel * spans_ + first_span,
+      ceil_div(depth, kChainSpan));
   // The next panel's.
-  for (int64_t span = 0; span < spans; ++span) __builtin_prefetch(limits + spans_ + span, 0, 2);
-  return {found, static_cast<size_t>(tiles * spans)};
+  prefetch_lines(reinterpret_cast<const std::byte*>(limits.data() + spans_),
+                 ceil_div(static_cast<int64_t>(limits.size_bytes()), kLineBytes));
+  return find_excesses(
+      reinterpret_cast<const SpanMeasures*>(scratch + measures_offset_) + first_span,
+      ceil_div(rows, setup_.microkernel.rows), spans_, limits,
+      reinterpret_cast<uint32_t*>(scratch + excesses_offset_));
 }
 
 void ByteProduct::choose_chains(TileArgs& args, int64_t rows, int64_t panel, int64_t first_k,
                                 std::byte* scratch) const {
-  args.excesses = excesses(rows, panel, first_k, args.depth, scratch).data();
+  const uint32_t any_excess = compare(rows, panel, first_k, args.depth, scratch);
+  args.excesses = reinterpret_cast<const uint32_t*>(scratch + excesses_offset_);
   if (zero_point_ == 0) return;
   auto* starts = reinterpret_cast<int16_t*>(scratch + starts_offset_);
-  start_chains(args.b, ceil_div(args.depth, kChainSpan), zero_point_, starts);
+  start_chains(args.b, ceil_div(args.depth, kChainSpan), zero_point_, any_excess, starts);
   args.chain_starts = starts;
 }
 

@@ -61,8 +61,9 @@ class ByteProduct : public BoundKernel {
   void measure(Rows a, int64_t rows, std::byte* scratch) const;
   void multiply(const Launch& launch, const Work& work, std::byte* scratch) const;
   void multiply_as_words(const Launch& launch, const Work& work, std::byte* scratch) const;
-  std::span<const uint32_t> excesses(int64_t rows, int64_t panel, int64_t first_k, int64_t depth,
-                                     std::byte* scratch) const;
+  uint32_t compare(int64_t rows, int64_t panel, int64_t first_k, int64_t depth,
+                   std::byte* scratch) const;
+  bool lacks_most_chains(const Block& block, std::byte* scratch) const;
   void choose_chains(TileArgs& args, int64_t rows, int64_t panel, int64_t first_k,
                      std::byte* scratch) const;
 

@@ -15,7 +15,7 @@ struct Blocking {
 };
 
 // The default first. 64 columns of bytes are a cache line.
-constexpr Blocking kBlockings[] = {{0, 64}, {0, 128}, {36, 256}, {120, 64}, {264, 128}};
+constexpr Blocking kBlockings[] = {{0, 64}, {0, 128}, {36, 256}, {264, 128}};
 constexpr int64_t kMostDepthForWords = 256;
 
 }  // namespace

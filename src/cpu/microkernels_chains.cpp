@@ -1,6 +1,8 @@
 // Bytes on AVX2, in 16-bit chains: one multiply and one add for 32 products. The 16-bit sums wrap,
-// and are exact once their chain is complete; only then are they widened. The steps are written in
-// assembly: left to themselves, compilers reorder the sums and spill them.
+// and are exact once their chain is complete; only then are they widened. A chain is one piece of
+// assembly: given its steps one by one, g++ spills the sums.
+#include <algorithm>
+
 #include "cpu/chain_lengths.h"
 #include "cpu/tile_template.h"
 #include "ir/chain_bounds.h"
@@ -13,7 +15,31 @@ namespace {
 
 constexpr int kSpanSteps = kChainSpan / 4;
 constexpr int kQuarterSteps = kSpanSteps / 4;
+constexpr int64_t kStartsPerLine = 2 * kPanelColumns;
 static_assert(kSpanSteps == kStepsPerPrefetch);
+
+constexpr std::array<int16_t, 16> kOnes = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
+// Step k of a row, into the registers of its two sums. Without starts, the first needs no addition.
+// clang-format off
+#define QUENCH_STEP(row, low, high)                                   \
+  ".if " #row " < %c[rows]\n"                                         \
+  "  vpbroadcastd \\k * 4(%[a" #row "]), %%ymm14\n"                   \
+  "  .if \\k == 0\n"                                                  \
+  "    vpmaddubsw %%ymm12, %%ymm14, %%ymm" #low "\n"                  \
+  "    vpmaddubsw %%ymm13, %%ymm14, %%ymm" #high "\n"                 \
+  "    .if %c[has_starts]\n"                                          \
+  "      vpaddw (%[starts]), %%ymm" #low ", %%ymm" #low "\n"          \
+  "      vpaddw 32(%[starts]), %%ymm" #high ", %%ymm" #high "\n"      \
+  "    .endif\n"                                                      \
+  "  .else\n"                                                         \
+  "    vpmaddubsw %%ymm12, %%ymm14, %%ymm15\n"                        \
+  "    vpmaddubsw %%ymm13, %%ymm14, %%ymm14\n"                        \
+  "    vpaddw %%ymm15, %%ymm" #low ", %%ymm" #low "\n"                \
+  "    vpaddw %%ymm14, %%ymm" #high ", %%ymm" #high "\n"              \
+  "  .endif\n"                                                        \
+  ".endif\n"
+// clang-format on
 
 // A tile's place along K, and its 32-bit totals. Dense and on the stack, those need no register for
 // their address.
@@ -29,35 +55,34 @@ class Chains {
     }
   }
 
-  [[gnu::always_inline]] const std::byte* weights() const { return b_; }
-
-  // Six rows fill all 16 registers. Without starts, the first step needs no addition.
+  // Six rows fill all 16 registers: twelve sums, the weights in 12 and 13, and two to work in.
   template <int kSteps, bool kHasStarts>
   [[gnu::always_inline]] QUENCH_AVX2 void chain(const int16_t* starts) {
-    __m256i sums[2 * kRows];
-    QUENCH_UNROLL
-    for (int k = 0; k < kSteps; ++k) {
-      const __m256i low = load(b_ + k * kLineBytes);
-      const __m256i high = load(b_ + k * kLineBytes + kHalfLine);
-      QUENCH_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        if (k == 0) {
-          first_step<kHasStarts>(a_.at(i, k), low, high, starts, sums[2 * i], sums[2 * i + 1]);
-        } else {
-          step(a_.at(i, k), low, high, sums[2 * i], sums[2 * i + 1]);
-        }
-      }
-    }
-    const __m256i ones = _mm256_set1_epi16(1);
-    QUENCH_UNROLL
-    for (int i = 0; i < 2 * kRows; ++i) {
-      asm volatile(
-          "vpmaddwd %[ones], %[sum], %[sum]\n"
-          "vpaddd %[total], %[sum], %[sum]\n"
-          "vmovdqa %[sum], %[total]"
-          : [sum] "+x"(sums[i]), [total] "+m"(totals_[i])
-          : [ones] "x"(ones));
-    }
+    const auto row = [&](int i) { return a_.at(std::min(i, kRows - 1), 0); };
+    asm volatile(
+        ".irp k, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
+        ".if \\k < %c[steps]\n"
+        "  vmovdqu \\k * 64(%[b]), %%ymm12\n"
+        "  vmovdqu \\k * 64 + 32(%[b]), %%ymm13\n"                        //
+        QUENCH_STEP(0, 0, 1) QUENCH_STEP(1, 2, 3) QUENCH_STEP(2, 4, 5)    //
+        QUENCH_STEP(3, 6, 7) QUENCH_STEP(4, 8, 9) QUENCH_STEP(5, 10, 11)  //
+        ".endif\n"
+        ".endr\n"
+        "vmovdqu %[ones], %%ymm12\n"
+        ".irp i, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11\n"
+        ".if \\i < 2 * %c[rows]\n"
+        "  vpmaddwd %%ymm12, %%ymm\\i, %%ymm\\i\n"
+        "  vpaddd \\i * 32(%[totals]), %%ymm\\i, %%ymm\\i\n"
+        "  vmovdqa %%ymm\\i, \\i * 32(%[totals])\n"
+        ".endif\n"
+        ".endr"
+        :
+        : [a0] "r"(row(0)), [a1] "r"(row(1)), [a2] "r"(row(2)), [a3] "r"(row(3)), [a4] "r"(row(4)),
+          [a5] "r"(row(5)), [b] "r"(b_), [starts] "r"(starts), [totals] "r"(totals_),
+          [ones] "m"(kOnes), [rows] "i"(kRows), [steps] "i"(kSteps),
+          [has_starts] "i"(kHasStarts ? 1 : 0)
+        : "memory", "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",
+          "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
     advance(kSteps);
   }
 
@@ -74,45 +99,9 @@ class Chains {
   }
 
  private:
-  using Quad = const std::byte (&)[4];
-
   [[gnu::always_inline]] void advance(int steps) {
     a_.advance(steps);
     b_ += steps * kLineBytes;
-  }
-
-  template <bool kHasStarts>
-  [[gnu::always_inline]] QUENCH_AVX2 static void first_step(Quad a, __m256i low, __m256i high,
-                                                            const int16_t* starts, __m256i& s0,
-                                                            __m256i& s1) {
-    asm volatile(
-        "vpbroadcastd %[a], %[s1]\n"
-        "vpmaddubsw %[low], %[s1], %[s0]\n"
-        "vpmaddubsw %[high], %[s1], %[s1]"
-        : [s0] "=&x"(s0), [s1] "=&x"(s1)
-        : [a] "m"(a), [low] "x"(low), [high] "x"(high));
-    if constexpr (kHasStarts) {
-      const auto* line = reinterpret_cast<const __m256i_u*>(starts);
-      asm volatile(
-          "vpaddw %[low], %[s0], %[s0]\n"
-          "vpaddw %[high], %[s1], %[s1]"
-          : [s0] "+x"(s0), [s1] "+x"(s1)
-          : [low] "m"(line[0]), [high] "m"(line[1]));
-    }
-  }
-
-  [[gnu::always_inline]] QUENCH_AVX2 static void step(Quad a, __m256i low, __m256i high,
-                                                      __m256i& s0, __m256i& s1) {
-    __m256i x;
-    __m256i pairs;
-    asm volatile(
-        "vpbroadcastd %[a], %[x]\n"
-        "vpmaddubsw %[low], %[x], %[pairs]\n"
-        "vpmaddubsw %[high], %[x], %[x]\n"
-        "vpaddw %[pairs], %[s0], %[s0]\n"
-        "vpaddw %[x], %[s1], %[s1]"
-        : [s0] "+x"(s0), [s1] "+x"(s1), [x] "=&x"(x), [pairs] "=&x"(pairs)
-        : [a] "m"(a), [low] "x"(low), [high] "x"(high));
   }
 
   // Each 128-bit half of `x` has two values for each step.
@@ -164,7 +153,7 @@ struct BoundedTile {
     Chains<kRows> chains(args, totals);
     const std::byte* prefetch = args.prefetch;
     const int16_t* starts = args.chain_starts;
-    for (int64_t left = args.depth / kChainSpan; left > 0; --left, starts += 2 * kPanelColumns) {
+    for (int64_t left = args.depth / kChainSpan; left > 0; --left, starts += kStartsPerLine) {
       prefetch = prefetch_lines(prefetch, args.prefetch_lines);
       chains.template chain<kSpanSteps, true>(starts);
     }
@@ -179,37 +168,52 @@ struct MeasuredTile {
     args.zero_point != 0 ? run_spans<true>(args) : run_spans<false>(args);
   }
 
+  // Chain 0 is the span, and chain i has the two parts 2i + 1 and 2i + 2.
+  template <int kSteps, bool kHasStarts>
+  [[gnu::always_inline]] QUENCH_AVX2 static void run_chain(Chains<kRows>& chains,
+                                                           const int16_t* starts, int64_t index) {
+    chains.template chain<kSteps, kHasStarts>(kHasStarts ? starts + index * kStartsPerLine
+                                                         : nullptr);
+  }
+
+  template <bool kHasStarts>
+  [[gnu::always_inline]] QUENCH_AVX2 static void run_parts(Chains<kRows>& chains,
+                                                           const TileArgs& args,
+                                                           const int16_t* starts, uint32_t excesses,
+                                                           int64_t quarters) {
+    constexpr uint32_t kFirstHalf = excess_of(kHalf0) | excess_of(kQuarter0) | excess_of(kQuarter1);
+    for (int64_t quarter = 0; quarter < quarters; ++quarter) {
+      // Each quarter's measures lie as the first one's do, and so do the second half's.
+      const uint32_t excess = excesses >> (4 * kQuarters[quarter]);
+      if (quarter % 2 == 0 && (excess & kFirstHalf) == 0 && quarter + 1 < quarters) {
+        run_chain<2 * kQuarterSteps, kHasStarts>(chains, starts, 1 + quarter++ / 2);
+      } else if ((excess & excess_of(kQuarter0)) == 0) {
+        run_chain<kQuarterSteps, kHasStarts>(chains, starts, 3 + quarter);
+      } else if ((excess & lacks_chains(kQuarter0)) == 0) {
+        run_chain<kQuarterSteps / 2, kHasStarts>(chains, starts, 7 + 2 * quarter);
+        run_chain<kQuarterSteps / 2, kHasStarts>(chains, starts, 8 + 2 * quarter);
+      } else {
+        chains.widen_quarter(args);
+      }
+    }
+  }
+
   template <bool kHasStarts>
   QUENCH_AVX2 static void run_spans(const TileArgs& args) {
-    constexpr int64_t kLine = 2 * kPanelColumns;
-    constexpr uint32_t kFirstHalf = excess_of(kHalf0) | excess_of(kQuarter0) | excess_of(kQuarter1);
     __m256i totals[2 * kRows];
     Chains<kRows> chains(args, totals);
-    const std::byte* const end = args.b + args.depth * kPanelColumns;
-    const auto has = [&](int steps) { return chains.weights() + steps * kLineBytes <= end; };
     const std::byte* prefetch = args.prefetch;
     const int16_t* starts = args.chain_starts;
-    for (const uint32_t* excesses = args.excesses; has(1); ++excesses) {
+    const uint32_t* excesses = args.excesses;
+    for (int64_t quarters = args.depth / (kChainSpan / 4); quarters > 0;
+         quarters -= 4, ++excesses) {
       prefetch = prefetch_lines(prefetch, args.prefetch_lines);
-      if (*excesses == 0 && has(kSpanSteps)) {
-        chains.template chain<kSpanSteps, kHasStarts>(starts);
+      if (*excesses == 0 && quarters >= 4) {
+        run_chain<kSpanSteps, kHasStarts>(chains, starts, 0);
       } else {
-        for (int quarter = 0; quarter < 4 && has(1); ++quarter) {
-          // The second half's measures lie as the first's do.
-          const uint32_t excess = *excesses >> (quarter / 2 * 4 * kQuarter2);
-          if (quarter % 2 == 0 && (excess & kFirstHalf) == 0 && has(2 * kQuarterSteps)) {
-            chains.template chain<2 * kQuarterSteps, kHasStarts>(
-                kHasStarts ? starts + (1 + quarter / 2) * kLine : nullptr);
-            ++quarter;
-          } else if ((excess & excess_of(quarter % 2 == 0 ? kQuarter0 : kQuarter1)) == 0) {
-            chains.template chain<kQuarterSteps, kHasStarts>(
-                kHasStarts ? starts + (3 + quarter) * kLine : nullptr);
-          } else {
-            chains.widen_quarter(args);
-          }
-        }
+        run_parts<kHasStarts>(chains, args, starts, *excesses, std::min<int64_t>(quarters, 4));
       }
-      if (kHasStarts) starts += kStartsPerSpan * kLine;
+      if (kHasStarts) starts += kStartsPerSpan * kStartsPerLine;
     }
     chains.finish(args);
   }
