@@ -48,6 +48,7 @@ Value fold_constants(Builder& b, const Op& op, Operands operands, const Type& ty
 
 // Rounds towards zero, if the divisor's sign is known.
 std::optional<Dim> quotient(const Dim& a, const Dim& b) {
+  if (const auto whole = b.is_constant() && b != 0 ? exact_div(a, b) : std::nullopt) return whole;
   if (provably_at_most(b, -1)) return quotient(-a, -b);
   if (!provably_at_most(0, b)) return std::nullopt;
   return floor_div(max(a, 0), b) - floor_div(max(-a, 0), b);

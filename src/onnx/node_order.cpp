@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace quench::onnx {
 namespace {
@@ -14,11 +15,32 @@ void visit_to_depth(const NodeProto& node, const std::function<void(const NodePr
     for (const std::string_view bytes : attribute.graphs) {
       const GraphProto graph = parse_graph(bytes);
       for (const NodeProto& inner : graph.nodes) visit_to_depth(inner, visit, depth - 1);
-      NodeProto outputs = {.op_type = "Identity"};
-      for (const ValueInfoProto& output : graph.outputs) outputs.inputs.push_back(output.name);
-      visit(outputs);
     }
   }
+}
+
+// Its inputs, and what the graphs inside it read from outside. They may use names again that other
+// nodes define.
+std::vector<std::string_view> names_read_by(const NodeProto& node, int depth = kDeepestNesting) {
+  std::vector<std::string_view> names = node.inputs;
+  if (depth == 0) return names;
+  for (const AttributeProto& attribute : node.attributes) {
+    for (const std::string_view bytes : attribute.graphs) {
+      const GraphProto graph = parse_graph(bytes);
+      std::unordered_set<std::string_view> own;
+      std::vector<std::string_view> read;
+      for (const ValueInfoProto& input : graph.inputs) own.insert(input.name);
+      for (const TensorProto& tensor : graph.initializers) own.insert(tensor.name);
+      for (const ValueInfoProto& output : graph.outputs) read.push_back(output.name);
+      for (const NodeProto& inner : graph.nodes) {
+        own.insert(inner.outputs.begin(), inner.outputs.end());
+        std::ranges::copy(names_read_by(inner, depth - 1), std::back_inserter(read));
+      }
+      std::ranges::remove_copy_if(read, std::back_inserter(names),
+                                  [&](std::string_view name) { return own.contains(name); });
+    }
+  }
+  return names;
 }
 
 // For each node, those that it reads, the first last.
@@ -31,24 +53,12 @@ std::vector<std::vector<size_t>> find_dependencies(const std::vector<NodeProto>&
   std::vector<std::vector<size_t>> dependencies;
   for (const NodeProto& node : nodes) {
     std::vector<size_t>& read = dependencies.emplace_back();
-    visit_nested(node, [&](const NodeProto& reader) {
-      for (const std::string_view name : reader.inputs) {
-        if (producers.contains(name)) read.push_back(producers.at(name));
-      }
-    });
+    for (const std::string_view name : names_read_by(node)) {
+      if (producers.contains(name)) read.push_back(producers.at(name));
+    }
     std::ranges::reverse(read);
   }
   return dependencies;
-}
-
-// Graphs inside a node may use names again that later nodes define, so only direct inputs tell.
-bool is_sorted(const std::vector<NodeProto>& nodes) {
-  std::unordered_map<std::string_view, bool> was_read;
-  for (const NodeProto& node : nodes) {
-    for (const std::string_view name : node.inputs) was_read[name] = !name.empty();
-    if (std::ranges::any_of(node.outputs, [&](auto name) { return was_read[name]; })) return false;
-  }
-  return true;
 }
 
 }  // namespace
@@ -58,7 +68,6 @@ void visit_nested(const NodeProto& node, const std::function<void(const NodeProt
 }
 
 void sort_nodes(std::vector<NodeProto>& nodes) {
-  if (is_sorted(nodes)) return;
   std::vector<std::vector<size_t>> waiting_for = find_dependencies(nodes);
   std::vector<bool> was_reached(nodes.size());
   std::vector<NodeProto> sorted;

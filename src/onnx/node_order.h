@@ -10,7 +10,7 @@ namespace quench::onnx {
 // Of graphs and function calls inside one another.
 inline constexpr int kDeepestNesting = 30;
 
-// Visits `node` and the nodes in its graphs. A graph's outputs are shown as an Identity's inputs.
+// Visits `node` and the nodes in its graphs.
 void visit_nested(const NodeProto& node, const std::function<void(const NodeProto&)>& visit);
 
 // Puts each node after those whose outputs it reads; some converters do not. Nodes that are in

@@ -5,6 +5,7 @@
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "ir/rebuild.h"
+#include "ir/windows.h"
 #include "passes/grid.h"
 #include "passes/imported_quantization.h"
 #include "passes/quantized_weights.h"
@@ -52,7 +53,8 @@ bool keeps_first_axis(Value view) {
   return view.as<Window>() == nullptr || view.as<Window>()->axis != 0;
 }
 
-// `x` as a Dequantize, if it is one or a view of one, whose scales vary along the first axis at most.
+// `x` as a Dequantize, if it is one or a view of one, whose scales vary along the first axis at
+// most.
 Value dequantize_last(Value x) {
   if (!is_view(x.node().op)) return as_dequantize(x);
   const Value inner = dequantize_last(x.operand(0));
@@ -73,7 +75,8 @@ Value dequantize_last(Value x) {
 // For a pool, a lookup or a join of values that are all on one grid.
 Value picked_from_bytes(Value x) {
   std::vector<Value> operands = operands_of(x);
-  const auto first = std::ranges::find_if(operands, [](Value part) { return !uniform_value(part); });
+  const auto first =
+      std::ranges::find_if(operands, [](Value part) { return !uniform_value(part); });
   const Value lead = first != operands.end() ? dequantize_last(*first) : Value();
   const std::optional<Grid> grid = lead ? Grid::of(lead) : std::nullopt;
   if (!grid || grid->picked_operands(x) == 0) return {};
@@ -113,17 +116,29 @@ Value as_unsigned(Value x) {
       cast(cast(x.operand(0), DType::kF32) + -INT8_MIN, DType::kU8));
 }
 
+// Ahead of a depthwise convolution, scales for each channel can join those of the weights.
+Value without_channel_scales(Value x, Tensor& weight_scales) {
+  if (!x.is(kMultiply) || !dequantize_last(x.operand(0))) return x;
+  const std::optional<Tensor> scales = constant_per_column(x.operand(1));
+  if (!scales) return x;
+  weight_scales = weight_scales.clone();
+  const std::span<float> joined = weight_scales.mutable_elements<float>();
+  std::ranges::transform(joined, scales->elements<float>(), joined.begin(), std::multiplies());
+  return x.operand(0);
+}
+
 class Closer {
  public:
   Value translate(Builder& b, const Node& node, Operands operands) {
-    if (const auto* conversion = node.as<Cast>()) return as_quantize(operands[0], conversion->dtype);
+    if (const auto* conversion = node.as<Cast>())
+      return as_quantize(operands[0], conversion->dtype);
     if (is_any<MatMul, Conv>(node.op)) return product(node.op, operands[0], operands[1]);
     if (const Value weights = rearranged(b, node.op, operands)) return weights;
     if (node.as<Gather>() != nullptr && QuantizedWeights::of(operands[0]))
       return looked_up(operands[0], operands[1], node.as<Gather>()->axis);
     if (is_any<Pool, Gather, Concat>(node.op)) return picked_from_bytes(b.add(node.op, operands));
-    const bool scales = node.as<Map>() != nullptr && node.as<Map>()->op == kMultiply &&
-                        uniform_value(operands[1]);
+    const bool scales =
+        node.as<Map>() != nullptr && node.as<Map>()->op == kMultiply && uniform_value(operands[1]);
     return scales ? as_dequantize(b.add(node.op, operands)) : Value();
   }
 
@@ -143,11 +158,14 @@ class Closer {
     if (is_new && any) entry->second = any->by_columns();
     if (!entry->second) return {};
     Builder& b = x.builder();
+    QuantizedWeights weights = *entry->second;
+    const auto* conv = std::get_if<Conv>(&op);
+    if (conv != nullptr && is_depthwise(*conv, x.shape(), given.shape()))
+      x = without_channel_scales(x, weights.scales);
     const Value bytes = dequantize_last(x);
     if (bytes) x = as_unsigned(bytes);
-    QuantizedWeights weights = *entry->second;
     const Value zero_points = b.constant(weights.zero_points);
-    const bool is_grouped = is_any<Conv>(op) && std::get<Conv>(op).groups > 1;
+    const bool is_grouped = conv != nullptr && conv->groups > 1;
     if (!bytes || is_grouped || uniform_value(zero_points) == 0)
       return b.add(op, {x, weights.dequantized(b)});
 

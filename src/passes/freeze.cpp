@@ -18,6 +18,7 @@ void freeze(Pipeline& pipeline) {
   pipeline.run("widen_halves", widen_halves)
       .run("open_quantization", open_quantization)
       .run("recognize", {transposes,
+                         {"unflatten_softmax", unflatten_softmax},
                          {"recognize_layer_norm", recognize_layer_norm},
                          {"recognize_gelu", recognize_gelu},
                          {"recognize_attention", recognize_attention}})

@@ -6,6 +6,7 @@
 #include "ir/decompose.h"
 #include "ir/match.h"
 #include "ir/rebuild.h"
+#include "ir/row_scale_formula.h"
 #include "passes/grid.h"
 #include "passes/imported_quantization.h"
 
@@ -64,39 +65,23 @@ class Roundings {
   std::map<Key, bool> is_on_;
 };
 
-// The RowScale of `rows` whose definition `scale` is, as in a model that quench exported. There
-// the rows may still have had several axes.
-Value row_scale_in(Value scale, Value rows, DType dtype) {
-  const Value spelled = beneath_views(scale);
-  Value x = spelled;
-  // The definition ends in a maximum with the sum of each row, times zero.
-  for (const size_t index : {0, 1, 0, 0, 0, 0}) {
-    if (index >= x.node().inputs.size()) return {};
-    x = x.operand(index);
-  }
-  if (x.dtype() != DType::kF32 || x.rank() == 0 || x.dim(-1) != rows.dim(1) ||
-      product(spelled.shape()) != rows.dim(0) || product(x.shape()) != product(rows.shape()) ||
-      reshape(x, rows.shape()) != rows || reshape(spelled, scale.shape()) != scale) {
-    return {};
-  }
-  for (const bool chain_bounded : {false, true}) {
-    const RowScale op = {chain_bounded, dtype == DType::kE4M3 ? Float8::kLargest : INT8_MAX};
-    if (decompose(op, {{x}}) == spelled) return x.builder().add(op, {rows});
-  }
-  return {};
-}
-
+// For a Dequantize in a model that quench exported.
 Value dequantized_by_rows(Operands operands) {
   const Value q = operands[0];
-  if (q.as<Quantize>() == nullptr || q.rank() != 2 || operands[1].shape() != Shape{q.dim(0), 1} ||
-      q.operand(1) != operands[1]) {
+  const Value given = operands[1];
+  if (q.as<Quantize>() == nullptr || q.rank() != 2 || q.operand(1) != given ||
+      given.type() != Type{DType::kF32, {q.dim(0), 1}} || given.as<Map>() == nullptr) {
     return {};
   }
-  const Value scale = row_scale_in(operands[1], q.operand(0), q.dtype());
-  if (!scale) return {};
   Builder& b = q.builder();
-  const Value bytes = b.add(Quantize{{1, 0}}, {q.operand(0), scale, q.operand(2)});
-  return b.add(Dequantize{{1, 0}}, {bytes, scale, operands[2]});
+  for (const bool chain_bounded : {false, true}) {
+    const RowScale op = {chain_bounded, q.dtype() == DType::kE4M3 ? Float8::kLargest : INT8_MAX};
+    if (row_scale_formula(op, q.operand(0)) != given) continue;
+    const Value scale = b.add(op, {q.operand(0)});
+    const Value bytes = b.add(Quantize{{1, 0}}, {q.operand(0), scale, q.operand(2)});
+    return b.add(Dequantize{{1, 0}}, {bytes, scale, operands[2]});
+  }
+  return {};
 }
 
 // For each value, whether a product, a convolution or a lookup reads its elements as they are.

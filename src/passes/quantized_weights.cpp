@@ -117,7 +117,9 @@ std::optional<QuantizedWeights> QuantizedWeights::viewed(const Op& view) const {
   Symbols symbols;
   collect_symbols(view, symbols);
   if (!is_any<Reshape, Transpose, Slice>(view) || !symbols.empty()) return std::nullopt;
-  return QuantizedWeights{applied(view, values), viewed_parameters(view, scales, values.shape()),
+  const Tensor moved = applied(view, values);
+  if (moved.size() == 0) return std::nullopt;
+  return QuantizedWeights{moved, viewed_parameters(view, scales, values.shape()),
                           viewed_parameters(view, zero_points, values.shape())};
 }
 

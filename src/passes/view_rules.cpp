@@ -67,6 +67,18 @@ Rewrite merge_transposes(const Match& m) {
   return reshape(transpose(inner, order), m.root.shape());
 }
 
+Rewrite unflatten_softmax(const Match& m) {
+  if (m.root.as<Reshape>() == nullptr || m.root.operand(0).as<Softmax>() == nullptr) return {};
+  const Value softmax = m.root.operand(0);
+  const Value rows = softmax.operand(0);
+  if (rows.as<Reshape>() == nullptr || rows.operand(0).shape() != m.root.shape() ||
+      m.root.rank() == 0 || rows.dim(-1) != m.root.dim(-1) || !m.has_one_user(softmax)) {
+    return {};
+  }
+  m.absorb(softmax);
+  return softmax.builder().add(Softmax{}, {rows.operand(0)});
+}
+
 Rewrite compute_before_view(const Match& m) {
   // A copy is there to store the view.
   if (!is_elementwise(m.root.node().op) || m.root.is(ScalarOp::kCopy)) return {};

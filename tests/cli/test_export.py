@@ -129,6 +129,7 @@ def work_by_precision(quench: Quench, model: Path) -> Counter:
     work = Counter()
     for step in quench.inspect(model)["steps"]:
         work[step["precision"], "attention" in step["ops"]] += step["macs"]
+        work["row_scale"] += "row_scale" in step["ops"]
     return +work
 
 
@@ -147,6 +148,24 @@ def test_every_scheme_agrees_and_comes_back(quench, tmp_path, make, scheme):
         assert snr(quench.run(again, inputs)[name], want) > least
     if "--precision" not in flags:
         assert work_by_precision(quench, again) == work_by_precision(quench, compiled)
+
+
+def test_sizes_that_are_formulas_come_back(quench):
+    """A pyramid adds images whose sizes are equal in every run, but not provably."""
+    net = Net()
+    levels = ["x"]
+    for _ in range(4):
+        levels.append(net.op("MaxPool", levels[-1], kernel_shape=[2, 2], strides=[2, 2]))
+    y = levels.pop()
+    while levels:
+        larger = net.op("Resize", y, "", np.float32([1, 1, 2, 2]), mode="nearest")
+        y = net.conv(net.op("Add", larger, levels.pop()), 3, 3, 3)
+    y = net.op("Reshape", net.op("Transpose", y, perm=[0, 2, 3, 1]), [0, -1, 3])
+    kinds = [(TensorProto.FLOAT, shape) for shape in (["n", 3, "h", "w"], None)]
+    source = quench.save(net.model({"x": kinds[0]}, {y: kinds[1]}))
+    path, inputs = exported(quench, source), {"x": net.floats(2, 3, 32, 48)}
+    for got in (by_onnx_runtime(path, inputs), quench.run(path, inputs, "--tune", "off")):
+        assert_close(got, by_onnx_runtime(source, inputs), rtol=1e-3, atol=1e-3)
 
 
 def test_names_types_and_sizes_are_the_models(quench):

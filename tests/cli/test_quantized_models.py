@@ -3,6 +3,7 @@
 Where ONNX Runtime multiplies bytes, the weights have 7 bits: without VNNI its sums saturate.
 """
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 from quantized_models import (
     SAMPLES,
     Net,
+    Sample,
     by_onnx_runtime,
     operators_in,
     quantized_dynamically,
@@ -22,6 +24,7 @@ from quantized_models import (
     session_for,
     transformer,
 )
+from test_random_models import Growing
 
 U8, I8, FLOAT = QuantType.QUInt8, QuantType.QInt8, TensorProto.FLOAT
 QDQ, OPERATORS = QuantFormat.QDQ, QuantFormat.QOperator
@@ -205,6 +208,61 @@ def test_quantized_queries_and_keys_still_make_attention(quench):
     model = quench.save(net.model({"x": (FLOAT, ["n", 9, 32])}, {y: (FLOAT, None)}))
     steps = checked_steps(quench, model, {"x": net.floats(2, 9, 32)})
     assert [step["ops"] for step in float_products(steps)] == ["attention"]
+
+
+def test_a_depthwise_convolution_takes_a_scale_for_each_channel(quench):
+    """As NNCF writes it."""
+    net = Net()
+    scaling = [0.02 + np.abs(net.floats(9)) / 30, np.zeros(9, np.int8)]
+    x = net.op("QuantizeLinear", net.conv("x", 3, 9, 3), *scaling)
+    weights = net.numbers.integers(-127, 128, (9, 1, 3, 3), np.int8)
+    weights = net.op("DequantizeLinear", weights, np.abs(net.floats(9)) / 99, axis=0)
+    y = net.op("Conv", net.op("DequantizeLinear", x, *scaling), weights, group=9, pads=[1] * 4)
+    model = quench.save(net.model({"x": (FLOAT, ["n", 3, 7, 7])}, {y: (FLOAT, None)}))
+    steps = checked_steps(quench, model, {"x": net.floats(2, 3, 7, 7)})
+    assert [step["precision"] for step in steps if step["macs"] > 0] == ["f32", "int8"]
+
+
+def test_attention_whose_softmax_was_flattened(quench):
+    """The quantizer's preprocessing raises the opset, which does that."""
+    net = Net()
+    scores = net.op("MatMul", "x", net.op("Transpose", "x", perm=[0, 1, 3, 2]))
+    shares = net.op("Softmax", net.op("Flatten", scores, axis=3))
+    y = net.op("MatMul", net.op("Reshape", shares, net.op("Shape", scores)), "x")
+    model = quench.save(net.model({"x": (FLOAT, [2, 3, "n", 8])}, {y: (FLOAT, None)}))
+    steps = checked_steps(quench, model, {"x": net.floats(2, 3, 5, 8)}, least=100)
+    assert [step["ops"] for step in float_products(steps)] == ["attention"]
+
+
+@pytest.mark.parametrize("flags", [["--quant", "int8"], ["--quant", "fp8"], ["--precision", "f16"]])
+def test_asking_for_a_scheme_leaves_quantized_layers_as_they_are(quench, tmp_path, flags):
+    sample = residual()
+    model = quantized_statically(sample, tmp_path / "m.onnx")
+    compiled, inputs = quench.compile(model, "--tune", "off", *flags), sample.inputs(2)
+    [(name, want)] = by_onnx_runtime(model, inputs).items()
+    assert snr(quench.run(compiled, inputs)[name], want) > LEAST_SNR
+    assert not float_products(quench.inspect(compiled)["steps"])
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("QUENCH_SEEDS", "25"))))
+def test_a_random_model_that_onnx_runtime_quantized(quench, tmp_path, seed):
+    g = Growing(2000 + seed)
+    while len(g.values) < 9:
+        g.grow()
+    y = list(g.values)[-1]
+    sample = Sample(g.model([y]), lambda _: g.feeds[2])
+    sample.model.graph.output[0].type.tensor_type.elem_type = FLOAT
+    try:
+        style = STYLES[g.choose.choice(list(STYLES))]
+        model = quantized_statically(sample, tmp_path / "m.onnx", **style)
+        expected = [by_onnx_runtime(model, feed)[y] for feed in g.feeds]
+    except Exception:  # Its errors share no narrower base.
+        pytest.skip("ONNX Runtime cannot quantize it")
+    compiled = quench.compile(model, "--tune", "off")
+    quench("export", compiled, "-o", exported := tmp_path / "exported.onnx")
+    for feed, want in zip(g.feeds, expected, strict=True):
+        for got in (quench.run(compiled, feed)[y], by_onnx_runtime(exported, feed)[y]):
+            assert np.array_equal(got, want) or snr(got, want) > LEAST_SNR
 
 
 @pytest.mark.parametrize("saturate", [0, 1])

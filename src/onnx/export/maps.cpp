@@ -64,8 +64,9 @@ std::vector<Value> small_operands(Value x) {
   std::vector<Value> operands = operands_of(x);
   for (Value& operand : operands) operand = beneath_broadcast(operand);
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const auto is_whole = [&](Value operand) { return operand.dim(axis) == x.dim(axis); };
-    if (x.is(kPrelu) || std::ranges::none_of(operands, is_whole)) operands[0] = x.operand(0);
+    Dim size = 1;
+    for (const Value operand : operands) size = broadcast_size(size, operand.dim(axis));
+    if (x.is(kPrelu) || size != x.dim(axis)) operands[0] = x.operand(0);
   }
   return operands;
 }

@@ -1,12 +1,14 @@
 #include "onnx/export/rewrites.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ir/compose.h"
 #include "ir/decompose.h"
 #include "ir/infer.h"
 #include "ir/rebuild.h"
 #include "ir/regions.h"
+#include "ir/row_scale_formula.h"
 #include "onnx/export/layers.h"
 #include "onnx/sliding.h"
 
@@ -80,6 +82,12 @@ Value spelled(const Attention& op, Operands operands) {
   return decompose(op, repeated);
 }
 
+Value spelled(const RowScale& op, Operands operands) {
+  Shape shape = operands[0].shape();
+  const Dim columns = std::exchange(shape.back(), 1);
+  return reshape(row_scale_formula(op, reshape(operands[0], {product(shape), columns})), shape);
+}
+
 // ONNX has one scale, or one for each index along an axis, or for each block along one axis.
 template <class Kind>
 Value spelled_scaled(const Kind& op, Operands operands) {
@@ -102,7 +110,6 @@ Value spelled_scaled(const Kind& op, Operands operands) {
 Value spelled(const Quantize& op, Operands operands) { return spelled_scaled(op, operands); }
 Value spelled(const Dequantize& op, Operands operands) { return spelled_scaled(op, operands); }
 Value spelled(const Gelu& op, Operands operands) { return decompose(op, operands); }
-Value spelled(const RowScale& op, Operands operands) { return decompose(op, operands); }
 Value spelled(const Map& op, Operands operands) { return spelled_map(op.op, operands); }
 Value spelled(const Host& op, Operands operands) { return spelled_routine(op, operands); }
 

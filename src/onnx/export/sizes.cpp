@@ -38,13 +38,13 @@ std::string Emitter::formula(const Atom& atom) {
   for (const Dim& argument : atom.arguments) arguments.push_back(formula(argument));
   if (atom.kind == kMin || atom.kind == kMax)
     return add(atom.kind == kMin ? "Min" : "Max", arguments);
-  std::string result = arguments[0];
   if (atom.kind == kBroadcast) {
-    for (const std::string& next : std::span(arguments).subspan(1))
-      result = add("Where", {add("Equal", {result, sizes({1})}), next, result});
-    return result;
+    std::string line = scalar(DType::kU8, 0);
+    for (const std::string& length : arguments) line = add("Expand", {line, length});
+    return add("Shape", {line});
   }
   // Div rounds towards zero, and fails on a divisor of 0.
+  std::string result = arguments[0];
   std::string divisor = arguments[1];
   if (!provably_at_most(1, atom.arguments[1])) {
     const std::string is_zero = add("Equal", {divisor, sizes({0})});

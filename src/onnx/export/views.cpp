@@ -20,7 +20,8 @@ std::optional<Extents> order_after_reshape(const Shape& from, const Extents& ord
   const Extents stored = long_axes(from, order);
   Extents result = plain_order(static_cast<int>(to.size()));
   if (std::ranges::is_sorted(stored)) return result;
-  if (product(from) == 0) return std::nullopt;
+  // A matrix is bound for a product, which takes it in order.
+  if (to.size() == 2 || product(from) == 0) return std::nullopt;
   const Extents before = long_axes(from, plain_order(static_cast<int>(from.size())));
   const Extents after = long_axes(to, result);
   // Each run of axes that holds the same elements in both shapes, by where it is stored.
