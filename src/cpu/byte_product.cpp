@@ -37,7 +37,8 @@ ByteProduct::ByteProduct(const Program& program, const Geometry& geometry, ByteS
       zero_point_(zero_point_of(*program.anchor)),
       groups_(groups_of(*program.anchor)),
       columns_(program.space.columns.evaluate(bindings)),
-      depth_(padded(geometry.taps() * (geometry.channels / groups_))),
+      word_depth_(round_up(geometry.taps() * (geometry.channels / groups_), 4)),
+      depth_(padded(word_depth_)),
       spans_(ceil_div(depth_, kChainSpan)),
       depth_step_(step_through(depth_)),
       parts_(partition(geometry, threads)),
@@ -68,7 +69,7 @@ ByteProduct::ByteProduct(const Program& program, const Geometry& geometry, ByteS
 
 int64_t ByteProduct::padded(int64_t depth) const {
   if (!setup_.prefers_words || depth == 0) return round_up(depth, setup_.microkernel.depth_unit);
-  return std::max(round_up(depth, 4), kLeastWordDepth);
+  return std::max(depth, kLeastWordDepth);
 }
 
 bool ByteProduct::are_weights_small() const { return depth_ * columns_ <= kCachedBytes; }
@@ -206,7 +207,7 @@ void ByteProduct::multiply_as_words(const Launch& launch, const Work& work,
   for (int64_t column = first; column < end; column += kPanelColumns) {
     int64_t k = 0;
     do {
-      const int64_t depth = std::min(kWordDepth, depth_ - k);
+      const int64_t depth = std::min(kWordDepth, word_depth_ - k);
       widen_panel(launch.inputs[weights_input_] + column * spans_ * kChainSpan + k * kPanelColumns,
                   depth, scratch + word_panel_offset_);
       multiply_words({.a = work.a.data + 2 * k,
@@ -218,7 +219,7 @@ void ByteProduct::multiply_as_words(const Launch& launch, const Work& work,
                       .accumulate = k > 0},
                      work.block.rows, end - column <= kPanelColumns / 2);
       k += depth;
-    } while (k < depth_);
+    } while (k < word_depth_);
   }
 }
 

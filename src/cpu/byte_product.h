@@ -72,7 +72,8 @@ class ByteProduct : public BoundKernel {
   int zero_point_;
   int64_t groups_;
   int64_t columns_;
-  // K as the microkernel takes it, and as a panel holds it.
+  // K in whole steps of four, as rows hold it, and as a panel holds it.
+  int64_t word_depth_;
   int64_t depth_;
   int64_t spans_;
   int64_t depth_step_;

@@ -17,6 +17,11 @@ bool is_byte(float x) {
   return x >= 0 && x <= UINT8_MAX && x == static_cast<float>(static_cast<int>(x));
 }
 
+// As minimum(), in fewer instructions. All bits set are a NaN.
+HWY_INLINE Floats capped(Floats x, Floats high) {
+  return hn::Or(at_most(high, x), hn::VecFromMask(kFloats, hn::IsNaN(high)));
+}
+
 template <class T, class Lanes>
 HWY_INLINE Floats load_floats(const T* row, Lanes lanes) {
   if constexpr (std::is_same_v<T, float>) {
@@ -28,13 +33,12 @@ HWY_INLINE Floats load_floats(const T* row, Lanes lanes) {
   }
 }
 
-// Whether the call has a gain and a bias, and nothing else but a residual, a lower bound and a zero
+// Whether the call has a gain and a bias, and nothing else but a residual, bounds and a zero
 // point that is a byte.
 bool is_usual(const Call& call, const ConversionForm& form) {
   const float zero_point =
       form.has(kZeroPoint) ? *call.in[form.arguments[kZeroPoint]].row<float>(0) : 0;
-  return form.has(kGain) && form.has(kBias) && !form.has(kOffset) && !form.has(kHigh) &&
-         is_byte(zero_point);
+  return form.has(kGain) && form.has(kBias) && !form.has(kOffset) && is_byte(zero_point);
 }
 
 // One row's arguments. Parts that are absent are null. Unless the call is usual they are tested
@@ -95,14 +99,13 @@ class Conversion {
       }
     }
     if (has_low_) each([&](Floats v, int64_t) HWY_ATTR { return at_least(splat(low_), v); });
-    if (has(kHigh))
-      each([&](Floats v, int64_t j) HWY_ATTR { return minimum(v, floats(kHigh, j)); });
+    if (has(kHigh)) each([&](Floats v, int64_t j) HWY_ATTR { return capped(v, floats(kHigh, j)); });
     store(y, lanes);
   }
 
  private:
   HWY_INLINE bool has(int part) const {
-    if (kIsUsual && part != kResidualGain) return part == kGain || part == kBias;
+    if (kIsUsual && part != kResidualGain && part != kHigh) return part == kGain || part == kBias;
     return in_[part].data != nullptr;
   }
   template <class T = float>
