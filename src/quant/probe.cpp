@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -60,19 +61,24 @@ std::vector<Culprit> find_culprits(
   std::vector<size_t> all(layer_count);
   std::iota(all.begin(), all.end(), 0);
   std::vector<Culprit> culprits;
-  std::vector<std::span<const size_t>> suspects;
-  if (!all.empty()) suspects.emplace_back(all);
-  while (!suspects.empty()) {
-    const std::span<const size_t> layers = suspects.back();
-    suspects.pop_back();
+  // By SNR.
+  std::multimap<double, std::span<const size_t>> suspects;
+  const auto fails = [&](std::span<const size_t> layers) {
     const double snr_db = snr_with_only(layers);
-    if (snr_db >= least_snr_db) continue;
+    if (snr_db >= least_snr_db) return false;
     if (layers.size() == 1) {
       culprits.push_back({layers[0], snr_db});
     } else {
-      suspects.push_back(layers.subspan(layers.size() / 2));
-      suspects.push_back(layers.first(layers.size() / 2));
+      suspects.emplace(snr_db, layers);
     }
+    return true;
+  };
+  if (!all.empty()) fails(all);
+  while (!suspects.empty()) {
+    const std::span<const size_t> layers = suspects.extract(suspects.begin()).mapped();
+    const bool first_fails = fails(layers.first(layers.size() / 2));
+    const bool second_fails = fails(layers.subspan(layers.size() / 2));
+    if (!first_fails && !second_fails) break;
   }
   std::ranges::stable_sort(culprits, {}, &Culprit::snr_db);
   return culprits;

@@ -33,8 +33,9 @@ struct Culprit {
   double snr_db = 0;
 };
 
-// The layers that alone leave less than `least_snr_db`, worst first. A set of layers does at least
-// about as much harm as each of them, so only sets that fail are halved.
+// Layers that alone leave less than `least_snr_db`, worst first. A set of layers does at least
+// about as much harm as each of them, so only sets that fail are halved, the worst first. Once both
+// halves of one pass, no layer is left that fails by more than about 3 dB, and the search ends.
 std::vector<Culprit> find_culprits(
     size_t layer_count, const std::function<double(std::span<const size_t> layers)>& snr_with_only,
     double least_snr_db);

@@ -197,6 +197,13 @@ TEST(FindCulprits, NamesTheLayersThatFailAloneInFewRuns) {
   EXPECT_EQ(culprits[1].layer, 7);
   EXPECT_NEAR(culprits[1].snr_db, 10, 1e-9);
   EXPECT_LT(runs, 32);
+
+  // All do a little harm, and one a lot.
+  noise.assign(100, 1e-3);
+  noise[40] = 0.03;
+  runs = 0;
+  EXPECT_EQ(find_culprits(noise.size(), snr_with_only, 20).at(0).layer, 40);
+  EXPECT_LT(runs, 32);
 }
 
 }  // namespace
