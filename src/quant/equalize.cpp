@@ -9,6 +9,7 @@
 #include "ir/rebuild.h"
 #include "quant/channel_classes.h"
 #include "quant/equalizing_factors.h"
+#include "quant/layer_parts.h"
 
 namespace quench {
 namespace {

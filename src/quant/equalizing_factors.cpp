@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arrays.h"
+#include "quant/layer_parts.h"
 
 namespace quench {
 namespace {

@@ -93,9 +93,10 @@ Graph quantized_side(const Graph& graph, std::span<const LayerPair> pairs) {
       }
       Builder& b = result.builder();
       const Value factors = vector_of(b, pair.rescaling.outputs);
+      const Value offsets = vector_of(b, pair.result_offsets);
       const Value alone = result_alone(pair, translated);
-      outputs.push_back(result / factors);
-      outputs.push_back(alone ? alone / factors : vector_of(b, {}));
+      outputs.push_back((result - offsets) / factors);
+      outputs.push_back(alone ? (alone - offsets) / factors : vector_of(b, {}));
     }
     return outputs;
   });

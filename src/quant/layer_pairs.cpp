@@ -148,7 +148,7 @@ void settle_pairs(std::span<LayerPair> pairs, const Graph& quantized, const Grap
   std::vector<LayerParts> own;
   std::vector<LayerParts> others;
   for (LayerPair& pair : pairs) {
-    if (pair.rescaling.is_settled) continue;
+    if (pair.rescaling.is_as_shown) continue;
     open.push_back(&pair);
     own.push_back(pair.quantized);
     others.push_back(pair.reference);
@@ -165,6 +165,26 @@ void find_offsets(LayerPair& pair, const Graph& quantized, const Graph& referenc
   const std::vector<float> others = input_affine(reference, pair.reference).offsets;
   for (size_t j = 0; j < others.size(); ++j)
     pair.offsets[j] -= pair.rescaling.inputs[j] * others[j];
+}
+
+// Only one of the models may have folded a batch norm into the layer, which moves its result too.
+void find_result_offsets(LayerPair& pair, const Graph& quantized, const Graph& reference) {
+  std::vector<float>& offsets = pair.result_offsets;
+  offsets.resize(pair.rescaling.outputs.size());
+  if (pair.rescaling.is_as_shown) return;
+  offsets = bias_of(quantized, pair.quantized);
+  const Tensor weights = weights_of(quantized, pair.quantized);
+  for_each_weight(quantized, *pair.quantized.anchor, [&](int64_t i, int64_t channel, int64_t j) {
+    offsets[j] += pair.offsets[channel] * weights.elements<float>()[i];
+  });
+  const std::vector<float> others = bias_of(reference, pair.reference);
+  for (size_t j = 0; j < offsets.size(); ++j)
+    offsets[j] -= pair.rescaling.outputs[j] * others[pair.first_column + j];
+}
+
+bool sums_bytes(const Graph& graph, const Node& node) {
+  if (!is_any<MatMul, Conv>(node.op) || graph.type(node.output).dtype != DType::kI32) return false;
+  return size_of(graph.type(node.inputs[1]).dtype) == 1;
 }
 
 }  // namespace
@@ -187,7 +207,14 @@ LayerPairs pair_layers(const Graph& quantized, const Graph& reference, const Dat
   }
   settle_pairs(result.pairs, quantized, reference, data, backend, options);
   for (LayerPair& pair : result.pairs) {
-    if (!pair.quantized.is_table()) find_offsets(pair, quantized, reference);
+    if (pair.quantized.is_table()) continue;
+    find_offsets(pair, quantized, reference);
+    find_result_offsets(pair, quantized, reference);
+  }
+  for (const Node& node : quantized.nodes) {
+    const auto has_same_name = [&](const Node* other) { return other->sources == node.sources; };
+    if (sums_bytes(quantized, node) && std::ranges::none_of(result.unpaired, has_same_name))
+      result.unpaired.push_back(&node);
   }
   return result;
 }

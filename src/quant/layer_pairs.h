@@ -15,14 +15,16 @@ struct LayerPair {
   // Where the quantized layer's columns start among the reference's, which may be merged products.
   int64_t first_column = 0;
   // The rest is empty for a table. The layer's input is the reference's times rescaling.inputs,
-  // plus the offsets.
+  // plus the offsets; and its result likewise.
   Rescaling rescaling = {};
   std::vector<float> offsets = {};
+  std::vector<float> result_offsets = {};
 };
 
 struct LayerPairs {
   std::vector<LayerPair> pairs;
-  // Quantized layers that have no counterpart of the same name, weights and sizes.
+  // Quantized layers that give integers, or have no counterpart of the same name, weights and
+  // sizes.
   std::vector<const Node*> unpaired;
 };
 

@@ -93,6 +93,13 @@ ValueId before_rounding(const Graph& graph, ValueId value) {
   return quantize.as<Quantize>() != nullptr ? quantize.inputs[0] : value;
 }
 
+// Whether `value` is an earlier layer's result with its bias or its batch norm.
+bool completes_a_layer(const Graph& graph, ValueId value) {
+  while (const auto map = as_column_map(graph, graph.producer(value)))
+    value = beneath_rearranged_rows(graph, map->x);
+  return is_any<MatMul, Conv, Dequantize>(graph.producer(value).op);
+}
+
 // Makes `affine` apply `map` first.
 void prepend(const ColumnMap& map, Affine& affine) {
   for (size_t j = 0; j < affine.gains.size(); ++j) {
@@ -148,6 +155,17 @@ Tensor weights_of(const Graph& graph, const LayerParts& layer) {
   return cast(constant_at(graph, layer.anchor->inputs[1]), DType::kF32);
 }
 
+std::vector<float> bias_of(const Graph& graph, const LayerParts& layer) {
+  const int64_t columns = graph.type(layer.result).shape.back().constant();
+  Affine sum = {std::vector<float>(columns, 1), std::vector<float>(columns, 0)};
+  for (ValueId value = layer.result; value != layer.anchor->output;) {
+    const ColumnMap addition = as_column_map(graph, graph.producer(value)).value();
+    prepend(addition, sum);
+    value = addition.x;
+  }
+  return sum.offsets;
+}
+
 Affine input_affine(const Graph& graph, const LayerParts& layer) {
   ValueId value = layer.anchor->inputs[0];
   const int64_t channels = graph.type(value).shape.back().constant();
@@ -156,9 +174,7 @@ Affine input_affine(const Graph& graph, const LayerParts& layer) {
   while (true) {
     value = beneath_rearranged_rows(graph, value);
     const std::optional<ColumnMap> map = as_column_map(graph, graph.producer(value));
-    if (!map ||
-        (map->op == kAdd && is_any<MatMul, Conv>(graph.producer(beneath_biases(graph, value)).op)))
-      return affine;
+    if (!map || (map->op == kAdd && completes_a_layer(graph, value))) return affine;
     prepend(*map, affine);
     value = map->x;
   }

@@ -12,6 +12,8 @@ namespace {
 constexpr double kRoundingShare = 2e-4;
 constexpr double kForeignShare = 0.25;
 constexpr int kRounds = 4;
+// How far errors upstream may move a channel's size.
+constexpr double kSizeTolerance = 0.1;
 
 // rounded[k][j] * shown[channel]  ~  rows[channel] * exact[k][j] * columns[j]
 class Fit {
@@ -68,7 +70,7 @@ class Fit {
   static void take(std::span<const Slope> slopes, std::span<float> factors) {
     for (size_t i = 0; i < slopes.size(); ++i) {
       const auto factor = static_cast<float>(slopes[i].products / slopes[i].squares);
-      if (std::isnormal(factor) && factor > 0) factors[i] = factor;
+      if (std::isnormal(factor)) factors[i] = factor;
     }
   }
 
@@ -93,6 +95,20 @@ class Fit {
   std::span<const float> shown_;
 };
 
+// Of the input channels: as the graphs show them if most have that size, and else as measured.
+std::vector<double> input_factors(const Rescaling& rescaling, std::span<const double> energies,
+                                  std::span<const double> reference_energies) {
+  const std::vector<float>& shown = rescaling.shown_inputs;
+  std::vector<double> measured;
+  int64_t votes_for_shown = 0;
+  for (size_t i = 0; i < shown.size(); ++i) {
+    measured.push_back(std::copysign(std::sqrt(energies[i] / reference_energies[i]), shown[i]));
+    if (std::isnormal(measured[i]))
+      votes_for_shown += std::abs(measured[i] / shown[i] - 1) < kSizeTolerance ? 1 : -3;
+  }
+  return votes_for_shown >= 0 ? std::vector<double>(shown.begin(), shown.end()) : measured;
+}
+
 }  // namespace
 
 std::optional<Rescaling> fit_rescaling(const Tensor& rounded, const Tensor& exact, int64_t groups,
@@ -109,7 +125,7 @@ std::optional<Rescaling> fit_rescaling(const Tensor& rounded, const Tensor& exac
   for (int round = 0; round < 3 * kRounds; ++round) fit.improve();
   for (size_t i = 0; i < fit.rows.size(); ++i) rescaling.inputs[i] /= fit.rows[i];
   rescaling.outputs = fit.columns;
-  rescaling.is_settled = false;
+  rescaling.is_as_shown = false;
   return rescaling;
 }
 
@@ -117,11 +133,11 @@ void settle(Rescaling& rescaling, int64_t groups, std::span<const double> energi
             std::span<const double> reference_energies) {
   const int64_t channels = std::ssize(rescaling.inputs) / groups;
   const int64_t width = std::ssize(rescaling.outputs) / groups;
+  const std::vector<double> wanted = input_factors(rescaling, energies, reference_energies);
   for (int64_t group = 0; group < groups; ++group) {
     std::vector<float> ratios;
     for (int64_t i = group * channels; i < (group + 1) * channels; ++i) {
-      const auto ratio = static_cast<float>(std::sqrt(energies[i] / reference_energies[i]) /
-                                            std::abs(rescaling.inputs[i]));
+      const auto ratio = static_cast<float>(wanted[i] / rescaling.inputs[i]);
       if (std::isnormal(ratio)) ratios.push_back(ratio);
     }
     if (ratios.empty()) continue;
@@ -132,7 +148,6 @@ void settle(Rescaling& rescaling, int64_t groups, std::span<const double> energi
     for (float& output : std::span(rescaling.outputs).subspan(group * width, width))
       output *= factor;
   }
-  rescaling.is_settled = true;
 }
 
 }  // namespace quench

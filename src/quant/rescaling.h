@@ -12,8 +12,10 @@ namespace quench {
 struct Rescaling {
   std::vector<float> inputs;
   std::vector<float> outputs;
-  // Otherwise the weights leave open a factor for each group, which inputs and outputs share.
-  bool is_settled = true;
+  // Whether these are what the graphs show. If not they are fitted, which leaves open a factor for
+  // each group that inputs and outputs share.
+  bool is_as_shown = true;
+  std::vector<float> shown_inputs = inputs;
 };
 
 // For two f32 matrices [taps * channels / groups, N], given the factors that the graphs show for

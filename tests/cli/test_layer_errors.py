@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 import pytest
 from conftest import Arrays, Quench, snr
-from onnx import helper
+from onnx import helper, numpy_helper
 from test_commands import HEAD, HIDDEN, UP, WIDTH, Shape, X, forward, model_of, normal, perceptron
 
 INT8 = ("--quant", "int8", "--target", "cpu:dot", "--tune", "off")
@@ -89,7 +89,7 @@ SEPARABLE = {
 def convolutions(
     weights: Arrays, scales: Arrays | None = None, suffix: str = "", channels: int = 8
 ) -> onnx.ModelProto:
-    """With ReLUs between them. With scales for their inputs, as another tool would quantize them."""
+    """With ReLUs between them. Given their inputs' scales, as another tool would quantize them."""
     nodes, constants, x = [], {"zero": np.array(128, np.uint8)}, "x"
     for name, w in weights.items():
         constants[name], kernel = w, name
@@ -143,13 +143,29 @@ def test_layers_that_another_tool_equalized_and_quantized(quench: Quench, spread
     assert layers["project"]["accumulated_snr_db"] == pytest.approx(whole, abs=0.3)
 
 
+def test_a_batch_norm_that_only_the_reference_has_folded(quench: Quench) -> None:
+    x, weights = normal(5, 6, 8, 9, 9), {"expand": SEPARABLE["expand"]}
+    norm = {name: normal(i, CHANNELS) for i, name in enumerate(["gain", "shift", "mean"])}
+    norm["variance"] = np.ones(CHANNELS, np.float32)
+    scales = {"expand": np.array(np.abs(x).max() / 127, np.float32)}
+    model, reference = convolutions(weights, scales), convolutions(weights)
+    for graph in (model.graph, reference.graph):
+        graph.node[-1].output[0] = "sums"
+        graph.node.append(helper.make_node("BatchNormalization", ["sums", *norm], ["y"]))
+        graph.initializer.extend(numpy_helper.from_array(v, name) for name, v in norm.items())
+    layer = layers_of(quench, quench.save(model), quench.save(reference), {"x": x})["expand"]
+    expected = snr(run_as_written(model, x), run_as_written(reference, x))
+    assert layer["alone_snr_db"] == pytest.approx(expected, abs=0.5)
+
+
 def test_the_advice_keeps_the_worst_layer_in_float(quench: Quench) -> None:
     head = HEAD.copy()
     head[0] = 300
     up = UP * (np.arange(HIDDEN) > 0)
     nodes = [
         helper.make_node("MatMul", ["x", "w1"], ["a"], "it's 0"),
-        helper.make_node("MatMul", ["a", "w2"], ["y"], "it's [0]*"),
+        helper.make_node("Tanh", ["a"], ["b"]),
+        helper.make_node("MatMul", ["b", "w2"], ["y"], "it's [0]*"),
     ]
     model = quench.save(model_of(nodes, {"x": ["n", WIDTH]}, {"w1": up, "w2": head}))
     assert next(iter(layers_of(quench, model, model, {"x": X}, *INT8))) == "it's [0]*"
