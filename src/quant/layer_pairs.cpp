@@ -12,12 +12,18 @@ namespace {
 
 // Enough to tell how large each channel is.
 constexpr int64_t kSettlingSamples = 16;
+// With fewer rows or columns, a factor for each would fit any weights.
+constexpr int64_t kSmallestNamelessSide = 8;
 
-std::vector<Source> shared_sources(const Node& node, const Node& reference, bool exactly) {
+enum class Naming { kSame, kSuffixed, kAny };
+
+std::vector<Source> shared_sources(const Node& node, const Node& reference, Naming naming) {
+  if (naming == Naming::kAny) return reference.sources;
   std::vector<Source> shared = reference.sources;
   std::erase_if(shared, [&](const Source& source) {
     return std::ranges::none_of(node.sources, [&](const Source& own) {
-      return exactly ? own.node == source.node : own.node.starts_with(source.node + "_");
+      return naming == Naming::kSame ? own.node == source.node
+                                     : own.node.starts_with(source.node + "_");
     });
   });
   return shared;
@@ -49,9 +55,10 @@ class Matcher {
         candidates_(layers_in(reference_.graph)) {}
 
   std::optional<LayerPair> match(const LayerParts& layer) const {
-    for (const bool exactly : {true, false}) {
+    for (const Naming naming : {Naming::kSame, Naming::kSuffixed, Naming::kAny}) {
+      if (naming == Naming::kAny && !is_known_by_weights(layer)) break;
       for (const LayerParts& other : candidates_) {
-        LayerPair pair = {layer, other, shared_sources(*layer.anchor, *other.anchor, exactly)};
+        LayerPair pair = {layer, other, shared_sources(*layer.anchor, *other.anchor, naming)};
         if (pair.sources.empty() || !have_same_sizes(layer, other)) continue;
         if (layer.is_table() || match_weights(pair)) return pair;
       }
@@ -60,6 +67,12 @@ class Matcher {
   }
 
  private:
+  bool is_known_by_weights(const LayerParts& layer) const {
+    const auto is_long = [](const Dim& side) { return side.constant() >= kSmallestNamelessSide; };
+    return !layer.is_table() &&
+           std::ranges::all_of(quantized_.graph.type(layer.anchor->inputs[1]).shape, is_long);
+  }
+
   bool have_same_sizes(const LayerParts& layer, const LayerParts& other) const {
     const auto same_rows = [&](ValueId own, ValueId others) {
       return quantized_.rows(own) && quantized_.rows(own) == reference_.rows(others);
