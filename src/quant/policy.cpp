@@ -36,6 +36,12 @@ double work_per_element(const Graph& graph, const Layer& layer, const Bindings& 
   return layer.macs_at(sizes) / std::max(static_cast<double>(elements.evaluate(sizes)), 1.0);
 }
 
+// Without dot products, thin layers multiply bytes no faster than floats, and must round as well.
+bool is_faster_in_float(const Graph& graph, const Layer& layer, const Policy& policy) {
+  return policy.chain_bounded && layer.dtype == DType::kI8 &&
+         work_per_element(graph, layer, policy.sizes) < kLeastWorkPerElement;
+}
+
 // In float, these save more than half of their multiplies.
 bool suits_winograd(const Conv& conv) {
   const Sliding& sliding = conv.sliding;
@@ -86,7 +92,9 @@ void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> lay
     layer.dtype = policy.scheme.dtype;
     layer.scaling = policy.scheme.scaling;
     if (layer.scaling != Scaling::kRunTime || !layer.is_convolutional) continue;
-    if (policy.is_calibrated) {
+    if (is_faster_in_float(graph, layer, policy)) {
+      layer.float_reason = "it is too thin to be faster in 8 bits on this target";
+    } else if (policy.is_calibrated) {
       layer.scaling = Scaling::kStatic;
     } else if (!repays_run_time_scales(graph, layer, policy)) {
       layer.float_reason = "run-time scales would make it slower; --calib gives it static ones";
