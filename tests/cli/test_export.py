@@ -128,7 +128,8 @@ def compiled_with(quench: Quench, tmp_path: Path, sample, flags: list) -> Path:
 def work_by_precision(quench: Quench, model: Path) -> Counter:
     work = Counter()
     for step in quench.inspect(model)["steps"]:
-        work[step["precision"], "attention" in step["ops"]] += step["macs"]
+        family = step["kernel"].startswith("int8"), step["kernel"].startswith("attention")
+        work[step["precision"], family] += step["macs"]
         work["row_scale"] += "row_scale" in step["ops"]
     return +work
 

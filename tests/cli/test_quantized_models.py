@@ -63,7 +63,8 @@ def checked_steps(quench: Quench, model: Path, inputs: Arrays, least: float = LE
 
 
 def float_products(steps: list) -> list:
-    return [step for step in steps if step["macs"] > 0 and step["precision"] != "int8"]
+    """The kernel tells: the precision is also int8 where only the weights are."""
+    return [step for step in steps if step["macs"] > 0 and not step["kernel"].startswith("int8")]
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -210,6 +211,24 @@ def test_quantized_queries_and_keys_still_make_attention(quench):
     assert [step["ops"] for step in float_products(steps)] == ["attention"]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "stride", "group", "dilation"),
+    [(4, 2, 1, 1), (3, 2, 2, 1), (3, 3, 1, 2), (1, 2, 1, 1)],
+)
+def test_transposed_convolutions_keep_their_channels_scales(
+    quench, kernel, stride, group, dilation
+):
+    net = Net()
+    x = net.op("DequantizeLinear", net.op("QuantizeLinear", "x", STEP, ZERO), STEP, ZERO)
+    weights = net.numbers.integers(-100, 100, (6, 5, kernel, kernel), np.int8)
+    scaling = [np.abs(net.floats(5)) / 99, np.int8([3, -9, 0, 20, 1])]
+    weights = net.op("DequantizeLinear", weights, *scaling, axis=1)
+    attributes = {"strides": [stride] * 2, "dilations": [dilation] * 2, "group": group}
+    y = net.op("ConvTranspose", x, weights, **attributes)
+    model = quench.save(net.model({"x": (FLOAT, ["n", 6, "h", 5])}, {y: (FLOAT, None)}))
+    assert not float_products(checked_steps(quench, model, {"x": net.floats(2, 6, 4, 5)}))
+
+
 def test_a_depthwise_convolution_takes_a_scale_for_each_channel(quench):
     """As NNCF writes it."""
     net = Net()
@@ -220,7 +239,8 @@ def test_a_depthwise_convolution_takes_a_scale_for_each_channel(quench):
     y = net.op("Conv", net.op("DequantizeLinear", x, *scaling), weights, group=9, pads=[1] * 4)
     model = quench.save(net.model({"x": (FLOAT, ["n", 3, 7, 7])}, {y: (FLOAT, None)}))
     steps = checked_steps(quench, model, {"x": net.floats(2, 3, 7, 7)})
-    assert [step["precision"] for step in steps if step["macs"] > 0] == ["f32", "int8"]
+    assert [step["macs"] > 0 for step in steps].count(True) == 2
+    assert [step["precision"] for step in float_products(steps)] == ["f32"]
 
 
 def test_attention_whose_softmax_was_flattened(quench):
