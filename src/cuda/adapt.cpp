@@ -20,6 +20,7 @@ using Operands = std::span<const Value>;
 
 // Shorter sums are not worth a copy.
 constexpr int64_t kShortestSum = 16;
+constexpr int kFirstWithFp8 = 89;
 
 Value copy(Value x) { return map(ScalarOp::kCopy, x); }
 
@@ -82,8 +83,12 @@ bool can_use_tensor_cores(const MatMul& op, Value a, Value w, bool tf32) {
          (w.dtype() == a.dtype() || (is_constant && size_of(w.dtype()) < size_of(a.dtype())));
 }
 
-Value adapt_product(MatMul op, Value a, Value w, bool tf32) {
+Value adapt_product(MatMul op, Value a, Value w, const Gpu& gpu, bool tf32) {
   Builder& b = a.builder();
+  // The step that makes them widens them once, where each tile of the product would again.
+  if (a.dtype() == DType::kE4M3 && op.summing.in_f32 && w.as<Const>() != nullptr &&
+      gpu.architecture < kFirstWithFp8)
+    a = cast(a, DType::kF16);
   if (!can_use_tensor_cores(op, a, w, tf32)) return b.add(op, {with_few_axes(a), with_few_axes(w)});
   const Extents shape = evaluate(w.shape(), {});
   const int64_t more = round_up(shape[0], 16 / bytes_of(a.dtype())) - shape[0];
@@ -120,8 +125,9 @@ Value cast_after_reshape(const Op& reshape, Value x) {
   return cast(x.builder().add(reshape, {x.operand(0)}), x.dtype());
 }
 
-Value adapt(const Node& node, Operands operands, bool tf32) {
-  if (const auto* op = node.as<MatMul>()) return adapt_product(*op, operands[0], operands[1], tf32);
+Value adapt(const Node& node, Operands operands, const Gpu& gpu, bool tf32) {
+  if (const auto* op = node.as<MatMul>())
+    return adapt_product(*op, operands[0], operands[1], gpu, tf32);
   if (const auto* op = node.as<quench::Attention>()) return adapt_attention(*op, operands);
   if (node.as<Reshape>() != nullptr) return cast_after_reshape(node.op, operands[0]);
   const auto* scale = node.as<RowScale>();
@@ -132,10 +138,10 @@ Value adapt(const Node& node, Operands operands, bool tf32) {
 
 }  // namespace
 
-void adapt_graph(Pipeline& pipeline, const Gpu& /*gpu*/, bool tf32) {
+void adapt_graph(Pipeline& pipeline, const Gpu& gpu, bool tf32) {
   pipeline.run("adapt_to_gpu", [=](const Graph& graph) {
     return rebuild(graph, [=](Builder& /*b*/, const Node& node, Operands operands) {
-      return adapt(node, operands, tf32);
+      return adapt(node, operands, gpu, tf32);
     });
   });
   pipeline.run("compute_in_copies", {{"compute_input_in_copy", compute_input_in_copy},

@@ -1,7 +1,6 @@
 #include "cuda/plain_product.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/checked.h"
 #include "cuda/source.h"
@@ -25,14 +24,15 @@ Config config_of(const PlainProduct& product) {
 }
 
 // For a kernel whose blocks each make one tile.
-auto prepare_tiles(const Functor& epilogue, int rows, int columns, int shared_bytes) {
+auto prepare_tiles(const Functor& epilogue, int rows, int columns, int shared_bytes,
+                   int threads = kThreads) {
   return [=](const PlainProductParameters& call) -> Launch {
     checked_size(int64_t{call.batches} * call.rows, "rows");
     const int64_t blocks =
         call.batches * ceil_div(call.rows, rows) * ceil_div(call.columns, columns);
     if (blocks > 0) check_arguments(epilogue, call.functor);
     return {.blocks = blocks,
-            .threads = kThreads,
+            .threads = threads,
             .shared_bytes = shared_bytes,
             .parameters = std::make_shared<PlainProductParameters>(call)};
   };
@@ -96,6 +96,30 @@ std::vector<PlainCandidate> skinny_product_candidates(const PlainProduct& produc
                       {fmt::format("skinny team={}", team),
                        instantiate_with_epilogue("product_skinny", gpu, config, product.epilogue),
                        prepare_tiles(product.epilogue, rows, kThreads / team, 0)});
+  }
+  return candidates;
+}
+
+std::vector<PlainCandidate> byte_product_candidates(const PlainProduct& product, const Gpu& gpu,
+                                                    const PlainProductParameters& like) {
+  constexpr int kMostRows = 128;
+  constexpr int kRun = 16;
+  const bool has_kernel = product.right == DType::kI8
+                              ? is_half(product.left)
+                              : product.right == DType::kE4M3 && product.left == DType::kF16;
+  if (!has_kernel || like.batches != 1 || like.rows > kMostRows || like.depth % kRun != 0 ||
+      like.a.depth != 1 || like.b.depth != 1 || !has_runs(like.a, product.left, kRun) ||
+      !has_runs(like.b, product.right, kRun)) {
+    return {};
+  }
+  const int rows = like.rows <= 8 ? 8 : 16;
+  const bool is_deep = like.depth > 2048 && like.columns < 16 * gpu.multiprocessors;
+  std::vector<PlainCandidate> candidates;
+  for (const int warps : {is_deep ? 16 : 8, is_deep ? 8 : 16}) {
+    const Config config = config_of(product).integer("kRows", rows).integer("kThreads", 32 * warps);
+    candidates.push_back({fmt::format("bytes warps={}", warps),
+                          instantiate_with_epilogue("product_bytes", gpu, config, product.epilogue),
+                          prepare_tiles(product.epilogue, rows, 16, 0, 32 * warps)});
   }
   return candidates;
 }

@@ -1,4 +1,4 @@
-// Batches of products of any element types and strides, without tensor cores.
+// The products that product.h does not take: of any element types and strides, and in batches.
 #pragma once
 
 #include <vector>
@@ -28,5 +28,10 @@ std::vector<PlainCandidate> plain_product_candidates(const PlainProduct& product
 // Those for few rows, if the operands are dense along the depth.
 std::vector<PlainCandidate> skinny_product_candidates(const PlainProduct& product, const Gpu& gpu,
                                                       const PlainProductParameters& like);
+
+// Those for few rows of 16-bit floats, if the right operand is a constant of i8, or with f16 of
+// e4m3.
+std::vector<PlainCandidate> byte_product_candidates(const PlainProduct& product, const Gpu& gpu,
+                                                    const PlainProductParameters& like);
 
 }  // namespace quench::cuda

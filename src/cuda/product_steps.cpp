@@ -21,6 +21,8 @@ constexpr size_t kMostOfFirstFamily = 9;
 constexpr double kLargeProduct = 1 << 24;
 // Up to here, reading the weights takes longer than multiplying them without tensor cores.
 constexpr int kFewRows = 8;
+// Up to here, widening weights in each tile of rows takes less than a pass over them.
+constexpr int kSomeRows = 32;
 
 bool is_aligned(int64_t bytes) { return bytes % 16 == 0; }
 
@@ -202,6 +204,10 @@ std::vector<StepCandidate> product_steps(const StepRequest& request) {
     if (!along_axes.empty()) return along_axes;
   }
   auto [ours, library, widens_weights] = matched_steps(request, *matrices, *epilogue);
+  Steps bytes = widens_weights ? plain_steps(request, *matrices, *epilogue, byte_product_candidates)
+                               : Steps();
+  if (!bytes.empty())
+    return shape.rows <= kSomeRows ? joined({&bytes, &ours}) : joined({&ours, &bytes, &library});
   Steps skinny = plain_steps(request, *matrices, *epilogue, skinny_product_candidates);
   const bool has_few_rows = shape.rows <= kFewRows && !skinny.empty();
   if (!ours.empty()) {

@@ -34,10 +34,11 @@ StepCase layer(DType left, DType right, int64_t depth, int64_t columns, bool tf3
     return left == kF32 ? graph_of({y})
                         : graph_of({cast(y, kBF16), to_byte(y), cast(y / 0.3, kE4M3)});
   };
+  std::vector<Bindings> sizes = {{{"m", 141}}, {{"m", 3}}};
+  if (size_of(right) < size_of(left)) sizes.push_back({{"m", 27}});
   return {fmt::format("{}_by_{}_{}x{}{}", name_of(left), name_of(right), depth, columns,
                       tf32 ? "_tf32" : ""),
-          graph,
-          {{{"m", 141}}, {{"m", 3}}},
+          graph, sizes,
           tf32 || left == kE4M3 ? 2e-3
           : left == kF32        ? 1e-5
                                 : 2e-4,
@@ -53,7 +54,9 @@ std::vector<StepCase> product_cases() {
       layer(kE4M3, kE4M3, 272, 64),
       layer(kU8, kI8, 200, 128),
       layer(kU8, kI8, 9, 10),
-      layer(kBF16, kI8, 2048, 40),
+      layer(kBF16, kI8, 2096, 40),
+      layer(kF16, kI8, 4160, 17),
+      layer(kF16, kE4M3, 80, 48),
       layer(kF32, kI8, 64, 100),
       layer(kF32, kF32, 132, 130),
       layer(kF32, kF32, 132, 64, true),

@@ -5,7 +5,7 @@
 
 namespace quench::cuda {
 
-// `column` and `columns` are multiples of kRun. Even a run that is not wanted lies in the result.
+// `column` and `columns` are multiples of kRun. A run that is not wanted may lie anywhere.
 template <class Functor, int kRun, class Index = int>
 class Finisher {
   using Operands = typename Functor::Operands;
@@ -14,8 +14,8 @@ class Finisher {
   // Starts loading the operands.
   QUENCH_INLINE void begin(const FunctorArguments& arguments, Index row, Index column, i64 columns,
                            bool wanted) {
-    first_.row = row;
-    first_.column = column;
+    first_.row = wanted ? row : 0;
+    first_.column = wanted ? column : 0;
     columns_ = columns;
     wanted_ = wanted;
     for_each_type<Operands>([&]<int kIndex, class Operand>() QUENCH_LAMBDA {
@@ -23,7 +23,7 @@ class Finisher {
         item<kIndex>(runs_) = load_operand<Operand, kRun>(arguments.operands[kIndex],
                                                           index_in<Operand>(arguments), wanted);
       } else {
-        item<kIndex>(first_.values) = load_for_row<kIndex, Operand>(arguments, row, wanted);
+        item<kIndex>(first_.values) = load_for_row<kIndex, Operand>(arguments, first_.row, wanted);
       }
     });
   }
@@ -63,12 +63,11 @@ class Finisher {
   Wrapped<RunOf, Operands> runs_;
 };
 
-// A run that is not wanted may lie anywhere.
 template <class Functor, int kRun, class Sum>
 QUENCH_INLINE void finish_run(const Sum (&sums)[kRun], const FunctorArguments& arguments, int row,
                               int column, int columns, bool wanted) {
   Finisher<Functor, kRun> finisher;
-  finisher.begin(arguments, wanted ? row : 0, wanted ? column : 0, columns, wanted);
+  finisher.begin(arguments, row, column, columns, wanted);
   finisher.finish(arguments, sums);
 }
 

@@ -11,13 +11,13 @@ using Sum = Config::Sum;
 constexpr int kRows = Config::kRows;
 constexpr int kRun = Config::kRun;
 constexpr int kTeam = Config::kTeam;
+// The runs that a thread has in flight.
+constexpr int kAhead = kRun * kRows > 16 ? 2 : 4;
 
-// A byte is put into a float's mantissa, since converting it would run at a quarter of the rate.
 template <class T>
 QUENCH_INLINE Sum term_of(const Run<T, kRun>& run, int i) {
   if constexpr (kSame<T, i8> && kSame<Sum, f32>) {
-    const u32 bits = __byte_perm(run.words[i / 4] ^ 0x80808080U, 0x4b000000U, 0x7440 + i % 4);
-    return __uint_as_float(bits) - (0x1p23f + 128);
+    return byte_as_float(run.words[i / 4], i % 4);
   } else {
     return run[i];
   }
@@ -45,37 +45,55 @@ QUENCH_INLINE Sum add_up(Sum (&sums)[kRows]) {
 
 extern "C" __global__ void __launch_bounds__(Config::kThreads)
     product_skinny(const __grid_constant__ PlainProductParameters parameters) {
-  const int across = ceil_div(parameters.columns, Config::kThreads / kTeam);
-  const int down = ceil_div(parameters.rows, kRows);
-  const int batch = blockIdx.x / across / down;
-  const int first_row = blockIdx.x / across % down * kRows;
-  const int column = blockIdx.x % across * (Config::kThreads / kTeam) + threadIdx.x / kTeam;
+  // One tile of rows is the usual case, and divisions are much of so short a kernel.
+  const u32 across = ceil_div(parameters.columns, Config::kThreads / kTeam);
+  const u32 down = ceil_div(parameters.rows, kRows);
+  u32 tile = blockIdx.x;
+  int first_row = 0;
+  int batch = 0;
+  i64 a_start = 0;
+  i64 b_start = 0;
+  if (tile >= across) {
+    first_row = tile / across % down * kRows;
+    batch = tile / across / down;
+    tile %= across;
+    const int group = batch / parameters.group_size;
+    const int within = batch % parameters.group_size;
+    a_start = group * parameters.a.group + within * parameters.a.batch;
+    b_start = group * parameters.b.group + within * parameters.b.batch;
+  }
+  const int column = tile * (Config::kThreads / kTeam) + threadIdx.x / kTeam;
   const int member = threadIdx.x % kTeam;
-  const auto line_of = [&](const StridedMatrices& matrices, int line, int lines) QUENCH_LAMBDA {
-    return batch / parameters.group_size * matrices.group +
-           batch % parameters.group_size * matrices.batch + min(line, lines - 1) * matrices.line;
-  };
+  b_start += min(column, parameters.columns - 1) * parameters.b.line;
   let_next_kernel_start();
   await_earlier_kernels();
 
+  Finisher<Functor, 1> finisher;
+  finisher.begin(parameters.functor, batch * parameters.rows + first_row + member, column, parameters.columns,
+                 member < kRows && first_row + member < parameters.rows && column < parameters.columns);
   Sum sums[kRows] = {};
-#pragma unroll 2
-  for (int k = member * kRun; k < parameters.depth; k += kTeam * kRun) {
-    const auto b = load_run<Config::Right, kRun>(
-        parameters.b.address, line_of(parameters.b, column, parameters.columns) + k);
+#pragma unroll 1
+  for (int start = member * kRun; start < parameters.depth; start += kAhead * kTeam * kRun) {
+    Run<Config::Right, kRun> b[kAhead];
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      const auto a = load_run<Config::Left, kRun>(
-          parameters.a.address, line_of(parameters.a, first_row + row, parameters.rows) + k);
+    for (int i = 0; i < kAhead; ++i) {
+      const int k = start + i * kTeam * kRun;
+      b[i] = load_run<Config::Right, kRun>(parameters.b.address, b_start + k, k < parameters.depth);
+    }
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) sums[row] += (Sum(a[i]) - Config::kZeroPoint) * term_of(b, i);
+    for (int i = 0; i < kAhead * kRows; ++i) {
+      const int k = start + i / kRows * kTeam * kRun;
+      const int row = first_row + i % kRows;
+      const auto a = load_run<Config::Left, kRun>(parameters.a.address, a_start + row * parameters.a.line + k,
+                                                  row < parameters.rows && k < parameters.depth);
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) {
+        sums[i % kRows] += (Sum(a[j]) - Config::kZeroPoint) * term_of(b[i / kRows], j);
+      }
     }
   }
   const Sum total[1] = {add_up(sums)};
-  const int row = first_row + member;
-  finish_run<Functor>(total, parameters.functor, batch * parameters.rows + row, column,
-                      parameters.columns,
-                      member < kRows && row < parameters.rows && column < parameters.columns);
+  finisher.finish(parameters.functor, total);
 }
 
 }  // namespace quench::cuda
