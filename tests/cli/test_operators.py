@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import Quench, RefusedError, assert_close
+from conftest import DEVICE, Quench, RefusedError, assert_close
 from node_tests import DRAWS, NOISE, REFUSALS, NodeTest, load_node_tests, refusal_of
 from onnx import numpy_helper
 from operators_page import PAGE, page
@@ -48,7 +48,9 @@ def with_open_sizes(test: NodeTest) -> NodeTest:
 
 def check(quench: Quench, test: NodeTest) -> None:
     outputs = quench.run(quench.save(test.model), test.inputs)
-    assert_close(outputs, test.expected, rtol=test.rtol, atol=test.atol)
+    # Tensor cores take attention's weights in f16, which can cost a second step of that type.
+    rounds_weights = DEVICE == "cuda" and "attention" in test.name and "fp16" in test.name
+    assert_close(outputs, test.expected, rtol=test.rtol * (1 + rounds_weights), atol=test.atol)
 
 
 @each_of(PASSING)
