@@ -64,7 +64,9 @@ std::vector<StepCandidate> strips_candidates(const SlidingStep& step) {
     const bool fits = reach <= 64 && std::min<int64_t>(reach, strip * axis.kernel.value) <= 16;
     if (!fits || strip > axis.outputs.value) break;
     const bool fills = count_items(step, run, strip) >= kBusyThreads / 2 * step.gpu.multiprocessors;
-    candidates.insert(fills ? candidates.begin() : candidates.end(),
+    // Pools have no weights to share, and gain nothing from the longest strips.
+    const bool is_better = fills && (step.weights || strip <= 2);
+    candidates.insert(is_better ? candidates.begin() : candidates.end(),
                       strips_candidate(step, run, strip));
   }
   return candidates;

@@ -1,5 +1,6 @@
 // Configurations of kernels/convolution_plain.cuh.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/checked.h"

@@ -1,5 +1,6 @@
 // Configurations of kernels/first_layer.cuh.
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/checked.h"
@@ -111,7 +112,8 @@ std::optional<StepCandidate> candidate_for(const SlidingStep& step, const Tiling
 std::vector<StepCandidate> first_layer_candidates(const SlidingStep& step) {
   if (!suits(step)) return {};
   std::vector<StepCandidate> candidates;
-  for (const int outputs : {32, 64, 16}) {
+  const bool fills_the_gpu = step.rows >= 4 * 32 * kWarps * step.gpu.multiprocessors;
+  for (const int outputs : fills_the_gpu ? std::array{32, 64, 16} : std::array{16, 32, 64}) {
     std::optional<StepCandidate> candidate = candidate_for(step, tiling_for(step, outputs));
     if (candidate) candidates.push_back(std::move(*candidate));
   }

@@ -13,9 +13,10 @@ std::vector<StepCandidate> sliding_steps(const StepRequest& request) {
   for (const auto family : {first_layer_candidates, tensor_core_convolutions, plain_convolutions}) {
     if (candidates.empty()) candidates = family(*step);
   }
-  for (StepCandidate& rival : cudnn_convolutions(request, *step)) {
-    candidates.push_back(std::move(rival));
-  }
+  // It is the best hope only where we have no tensor cores, as for narrow groups of floats.
+  const bool is_plain = candidates.front().name.starts_with("conv plain");
+  const std::vector<StepCandidate> rivals = cudnn_convolutions(request, *step);
+  candidates.insert(is_plain ? candidates.begin() + 1 : candidates.end(), rivals.begin(), rivals.end());
   return candidates;
 }
 

@@ -1,13 +1,14 @@
 // Convolutions, pools and resampling against the reference evaluator.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <random>
 
 #include "base/arrays.h"
 #include "cuda/cudnn.h"
 #include "cuda/geometry.h"
 #include "cuda/on_gpu.h"
-#include "cuda/sliding_steps.h"
+#include "cuda/sliding_layers.h"
 #include "ir/compose.h"
 
 namespace quench::cuda {
@@ -37,6 +38,32 @@ TestStep resampling(DType element, const Extents& shape, int64_t axis, int64_t t
     return b.add(Resample{axis}, {x, indices, step.input(b, element, {12, taps}, -2, 2)});
   };
   return {anchor, kF32};
+}
+
+Layer random_layer(unsigned seed) {
+  std::mt19937 random(seed);
+  const auto pick = [&](const Extents& choices) { return choices[random() % choices.size()]; };
+  Layer layer = {.element = std::array{kBF16, kF16, kF32, kU8, kE4M3}[seed % 5],
+                 .shape = {pick({1, 2, 5})},
+                 .kernel = {},
+                 .groups = pick({1, 1, 1, 2, 8})};
+  const int64_t spatial = pick({1, 2, 2, 3});
+  layer.pads.resize(2 * spatial);
+  for (int64_t& pad : layer.pads) pad = pick({0, 0, 1, 3});
+  for (int64_t i = 0; i < spatial; ++i) {
+    const int64_t kernel = layer.kernel.emplace_back(pick({1, 2, 3}));
+    const int64_t reach = (kernel - 1) * layer.dilations.emplace_back(pick({1, 1, 2})) + 1;
+    layer.strides.push_back(pick({1, 1, 2, 3}));
+    layer.shape.push_back(std::max<int64_t>(1, reach - layer.pads[i]) + pick({0, 1, 12 / spatial}));
+  }
+  layer.shape.push_back(layer.groups * pick({1, 3, 8, 16}));
+  layer.columns = layer.groups * pick({1, 1, 6, 32});
+  layer.zero_point = layer.element == kU8 ? pick({0, 128, 255}) : 0;
+  layer.is_planar = pick({0, 0, 1}) == 1;
+  layer.tf32 = pick({0, 1}) == 1;
+  layer.has_nan = is_float(layer.element);
+  if (seed % 7 == 0) layer.pool = layer.element == kF32 ? kAdd : kMax;
+  return layer;
 }
 
 // Checks are gathered and run at the end of a test, so that their kernels compile side by side.
@@ -294,6 +321,12 @@ TEST_F(Slidings, TeamsShareLargeWindows) {
         small_gpu(), "teams", 1);
   check(TestStep({.element = kU8, .shape = {2, 9, 9, 16}, .kernel = {5, 5}, .pool = kMax}),
         small_gpu(), "teams");
+}
+
+TEST_F(Slidings, RandomLayersAreRight) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    check(TestStep(random_layer(seed)), seed % 3 == 0 ? oldest_gpu() : small_gpu(), "");
+  }
 }
 
 TEST_F(Slidings, ResampleAlongEachAxis) {

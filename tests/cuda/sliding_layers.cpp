@@ -1,4 +1,4 @@
-#include "cuda/sliding_steps.h"
+#include "cuda/sliding_layers.h"
 
 #include <random>
 
