@@ -127,7 +127,7 @@ void add_layers(const Model& model, const Model& reference, const Dataset& data,
   if (!unpaired.empty()) {
     evaluation.warnings.push_back(fmt::format(
         "{} of {} quantized layers, such as {}, are not listed: their results are integers, or the "
-        "reference model has no layer with the same name, weights and sizes",
+        "reference model has no layer with the same weights and sizes",
         unpaired.size(), unpaired.size() + pairs.size(), label_of(unpaired[0]->sources)));
   } else if (pairs.empty()) {
     evaluation.warnings.emplace_back("--layers lists nothing, as the model has no quantized layer");

@@ -90,8 +90,14 @@ void calibrate_recipe(const Graph& graph, const Bindings& sizes, const Backend& 
   round_layers(graph, &calibration, options.threads, recipe);
   if (options.effort == "max") compensate(graph, calibration, backend, options, recipe);
   begin_stage(options, "checking layers");
+  // A GPU would spend longer compiling each trial than the CPU does running it.
+  const std::unique_ptr<Backend> host = local_backend();
   const OutputProbe probe =
-      make_probe(graph, calibration, total_macs(recipe.layers, sizes), backend, options.threads);
+      with_context([] { return "a calibration sample"; },
+                   [&] {
+                     return make_probe(graph, calibration, total_macs(recipe.layers, sizes), *host,
+                                       options.threads);
+                   });
   report.calibration_snr_db = rescue_layers(graph, calibration, probe, sizes, recipe);
   report_repairs(recipe, report);
 }

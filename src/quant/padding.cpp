@@ -58,7 +58,8 @@ Tensor visible_keys(const Tensor& mask, bool replaces) {
   const std::span<const float> values = floats.elements<float>();
   for (int64_t i = 0; i < mask.size(); ++i) {
     if (replaces ? values[i] == 0 : values[i] > kHidden)
-      visible.mutable_elements<uint8_t>()[i / (mask.size() / mask.shape()[0]) * keys + i % keys] = 1;
+      visible.mutable_elements<uint8_t>()[i / (mask.size() / mask.shape()[0]) * keys + i % keys] =
+          1;
   }
   return visible;
 }
@@ -135,7 +136,8 @@ void Padding::skip_rows(ValueId tensor, const Extents& shape, std::span<RowUse> 
   // Where several masks fit, a row is real if any of them says so.
   std::vector<bool> is_real;
   for (const Tensor& real : positions_) {
-    const int64_t run = real.size() > 1 ? rows_per_position(shape, rows, real.size()) : 0;
+    const int64_t run =
+        real.rank() > 0 && real.size() > 0 ? rows_per_position(shape, rows, real.size()) : 0;
     if (run == 0) continue;
     is_real.resize(rows);
     const int64_t samples = real.shape()[0];
