@@ -41,7 +41,9 @@ class LinearForm {
   }
 
   // Whether it takes no more multiplications than scaling the sum would.
-  bool is_shorter() const { return std::ranges::count(terms_, false, &Term::was_scaled) <= 1; }
+  bool is_shorter() const {
+    return !terms_.empty() && std::ranges::count(terms_, false, &Term::was_scaled) <= 1;
+  }
 
   // Sums come first and a residual last: the order that kernels know.
   Value value() {
@@ -98,7 +100,7 @@ std::optional<double> step_past_bound(const Match& m, Value& x, ScalarOp op) {
 }
 
 bool all_within(Value constant, double least, double most) {
-  return std::ranges::all_of(to_doubles(*plain_constant(constant)),
+  return std::ranges::all_of(to_doubles(*plain_constant(beneath_views(constant))),
                              [&](double x) { return x >= least && x <= most; });
 }
 

@@ -159,6 +159,15 @@ TEST(ByteProduct, IsExactWhereverAnOutlierLies) {
   });
 }
 
+TEST(Conversion, ReadsEverySecondChannel) {
+  for (const int64_t channels : {3, 4, 7, 24}) {
+    Builder b;
+    const Value x = input(b, {5, 2 * channels - 1});
+    const Value y = slice(x, {1, 0, channels, 2}) * 64 + 100;
+    expect_reference_results(graph_of({cast(map(kRound, y), kU8)}));
+  }
+}
+
 TEST(Conversion, SaturatesAndMakesZeroOfNaN) {
   const std::vector<double> odd = {NAN, INFINITY, -INFINITY, 3e9,   -3e9,  4e4,   -4e4,
                                    0.5, 1.5,      -0.5,      254.5, 255.5, 126.5, -2.5};

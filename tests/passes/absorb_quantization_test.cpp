@@ -147,6 +147,24 @@ TEST(AbsorbQuantization, StoresOnlyBytesBetweenConvolutionsPoolsAndResidualSums)
   }
 }
 
+TEST(AbsorbQuantization, MovesFactorsAheadOfBoundsUnlessOneIsNegative) {
+  for (const std::vector<double>& factors :
+       {std::vector{0.5, 4.0, 2.0}, {0.25, 0.25, 0.25}, {0.5, -1.0, 2.0}}) {
+    for (const double low : {0.0, -3.0}) {
+      Builder b;
+      const Value x = encoded<Dequantize>(input(b, {40, 3}, kU8), 0.125, 100);
+      const Value y = clamp(x, low, 6) * b.constant(tensor_of(kF32, {3}, factors));
+      const Graph graph = graph_of({encoded<Quantize>(y, 0.25, 20)});
+      const int64_t multiplies =
+          std::ranges::count_if(absorb_quantization(graph).nodes, [](const Node& node) {
+            return node.as<Map>() != nullptr && node.as<Map>()->op == kMultiply;
+          });
+      EXPECT_EQ(multiplies, factors[1] < 0 ? 2 : 1);
+      expect_same_results(graph, 0);
+    }
+  }
+}
+
 TEST(AbsorbQuantization, RequantizesOnlyThePiecesThatHaveAnotherScale) {
   Builder b;
   const Value kept = encoded<Dequantize>(input(b, {4, 6}, kU8), 0.5, 9);
