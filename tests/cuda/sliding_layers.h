@@ -55,4 +55,10 @@ class TestStep {
   bool tf32_ = false;
 };
 
+// ResNet's first layer, on a small image.
+Layer stem(DType element);
+Layer random_layer(unsigned seed);
+// To 12 positions, some of whose indices lie beyond the ends.
+TestStep resampling(DType element, const Extents& shape, int64_t axis, int64_t taps);
+
 }  // namespace quench::cuda

@@ -1,7 +1,4 @@
 // Convolutions, pools and resampling against the reference evaluator.
-#include <gmock/gmock.h>
-
-#include <array>
 #include <random>
 
 #include "base/arrays.h"
@@ -18,53 +15,6 @@ using enum DType;
 
 constexpr ScalarOp kMax = ScalarOp::kMax;
 constexpr ScalarOp kAdd = ScalarOp::kAdd;
-
-Layer stem(DType element) {
-  return {.element = element,
-          .shape = {2, 23, 30, 3},
-          .kernel = {7, 7},
-          .columns = 64,
-          .strides = {2, 2},
-          .zero_point = element == kU8 ? 114 : 0,
-          .is_planar = true,
-          .tf32 = true,
-          .has_nan = is_float(element)};
-}
-
-TestStep resampling(DType element, const Extents& shape, int64_t axis, int64_t taps) {
-  const auto anchor = [&](TestStep& step, Builder& b) {
-    const Value x = step.input(b, element, shape, -2, 2);
-    const Value indices = step.input(b, kI64, {12, taps}, -2, static_cast<int>(shape[axis]) + 1);
-    return b.add(Resample{axis}, {x, indices, step.input(b, element, {12, taps}, -2, 2)});
-  };
-  return {anchor, kF32};
-}
-
-Layer random_layer(unsigned seed) {
-  std::mt19937 random(seed);
-  const auto pick = [&](const Extents& choices) { return choices[random() % choices.size()]; };
-  Layer layer = {.element = std::array{kBF16, kF16, kF32, kU8, kE4M3}[seed % 5],
-                 .shape = {pick({1, 2, 5})},
-                 .kernel = {},
-                 .groups = pick({1, 1, 1, 2, 8})};
-  const int64_t spatial = pick({1, 2, 2, 3});
-  layer.pads.resize(2 * spatial);
-  for (int64_t& pad : layer.pads) pad = pick({0, 0, 1, 3});
-  for (int64_t i = 0; i < spatial; ++i) {
-    const int64_t kernel = layer.kernel.emplace_back(pick({1, 2, 3}));
-    const int64_t reach = (kernel - 1) * layer.dilations.emplace_back(pick({1, 1, 2})) + 1;
-    layer.strides.push_back(pick({1, 1, 2, 3}));
-    layer.shape.push_back(std::max<int64_t>(1, reach - layer.pads[i]) + pick({0, 1, 12 / spatial}));
-  }
-  layer.shape.push_back(layer.groups * pick({1, 3, 8, 16}));
-  layer.columns = layer.groups * pick({1, 1, 6, 32});
-  layer.zero_point = layer.element == kU8 ? pick({0, 128, 255}) : 0;
-  layer.is_planar = pick({0, 0, 1}) == 1;
-  layer.tf32 = pick({0, 1}) == 1;
-  layer.has_nan = is_float(layer.element);
-  if (seed % 7 == 0) layer.pool = layer.element == kF32 ? kAdd : kMax;
-  return layer;
-}
 
 // Checks are gathered and run at the end of a test, so that their kernels compile side by side.
 class Slidings : public OnGpu {
@@ -347,39 +297,6 @@ TEST_F(Slidings, CudnnGivesTheSameSums) {
       {.element = kF16, .shape = {2, 20, 8}, .kernel = {5}, .columns = 8},
       {.element = kF32, .shape = {1, 4, 5, 6, 8}, .kernel = {3, 3, 3}, .columns = 8, .tf32 = true}};
   for (const Layer& layer : layers) check(TestStep(layer), small_gpu(), "cudnn");
-}
-
-class SlidingTemplates : public WithNvrtc {
- protected:
-  static void expect_defaults_compile_cleanly(int architecture) {
-    const TestStep tests[] = {
-        TestStep(stem(kU8)),
-        TestStep({.shape = {1, 9, 9, 58}, .kernel = {3, 3}, .columns = 58}),
-        TestStep({.shape = {8, 14, 14, 256}, .kernel = {3, 3}, .columns = 256, .output = kBF16}),
-        TestStep({.element = kF32, .shape = {8, 28, 28, 64}, .kernel = {3, 3}, .columns = 128}),
-        TestStep({.shape = {8, 28, 28, 240}, .kernel = {5, 5}, .columns = 240, .groups = 240}),
-        TestStep({.element = kU8, .shape = {1, 8, 8, 64}, .kernel = {3, 3}, .pool = kMax}),
-        TestStep({.shape = {1, 7, 7, 512}, .kernel = {7, 7}, .pads = {0, 0, 0, 0}, .pool = kAdd}),
-        resampling(kF32, {1, 5, 5, 64}, 1, 2)};
-    std::vector<Source> sources;
-    for (const TestStep& test : tests) {
-      const StepCandidate best = test.candidates(typical_gpu(architecture)).at(0);
-      sources.insert(sources.end(), best.sources.begin(), best.sources.end());
-    }
-    const std::vector<Cubin> cubins = compile(sources, {.architecture = architecture});
-    for (size_t i = 0; i < cubins.size(); ++i) {
-      EXPECT_EQ(performance_warnings(cubins[i]), "") << sources[i].text;
-      EXPECT_THAT(cubins[i].log, testing::Not(testing::HasSubstr("warning"))) << sources[i].text;
-    }
-  }
-};
-
-TEST_F(SlidingTemplates, CompileWithoutSpillsForSm90) { expect_defaults_compile_cleanly(90); }
-
-// `make test-all` runs this.
-using SlidingOnOtherArchitectures = SlidingTemplates;
-TEST_F(SlidingOnOtherArchitectures, CompileWithoutSpills) {
-  for (const int architecture : {80, 86, 89}) expect_defaults_compile_cleanly(architecture);
 }
 
 TEST(Divisors, AgreeWithDivision) {

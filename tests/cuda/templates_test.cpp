@@ -9,6 +9,7 @@
 #include "cuda/plain_product.h"
 #include "cuda/product.h"
 #include "cuda/rows.h"
+#include "cuda/sliding_layers.h"
 
 namespace quench::cuda {
 namespace {
@@ -33,6 +34,21 @@ Attention attention_of(int size) {
           .value_size = size,
           .scale = 0.125f,
           .epilogue = unchanged(kBF16)};
+}
+
+std::vector<TestStep> sliding_steps() {
+  return {
+      TestStep(stem(kU8)),
+      TestStep({.shape = {1, 9, 9, 58}, .kernel = {3, 3}, .columns = 58}),
+      TestStep({.shape = {8, 14, 14, 256}, .kernel = {3, 3}, .columns = 256, .output = kBF16}),
+      TestStep({.element = kF32, .shape = {8, 28, 28, 64}, .kernel = {3, 3}, .columns = 128}),
+      TestStep({.shape = {8, 28, 28, 240}, .kernel = {5, 5}, .columns = 240, .groups = 240}),
+      TestStep({.element = kU8, .shape = {1, 8, 8, 64}, .kernel = {3, 3}, .pool = ScalarOp::kMax}),
+      TestStep({.shape = {1, 7, 7, 512},
+                .kernel = {7, 7},
+                .pads = {0, 0, 0, 0},
+                .pool = ScalarOp::kAdd}),
+      resampling(kF32, {1, 5, 5, 64}, 1, 2)};
 }
 
 class Templates : public WithNvrtc {
@@ -66,6 +82,9 @@ class Templates : public WithNvrtc {
     add(attention_candidates(masked, gpu, {8, 512, 512}), "mma");
     add(rows_candidates({kManyRows, 768, layer_norm(kBF16, kE4M3, 448)}, gpu));
     add(rows_candidates({1, 50001, layer_norm(kF32, kI8, 127), false}, gpu));
+    for (const TestStep& step : sliding_steps()) {
+      std::ranges::copy(step.candidates(gpu).at(0).sources, std::back_inserter(sources_));
+    }
 
     const std::vector<Cubin> cubins = compile(sources_, {.architecture = architecture});
     for (size_t i = 0; i < cubins.size(); ++i) {
