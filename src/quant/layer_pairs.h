@@ -23,13 +23,13 @@ struct LayerPair {
 
 struct LayerPairs {
   std::vector<LayerPair> pairs;
-  // Quantized layers that give integers, or have no counterpart of the same name, weights and
-  // sizes.
+  // Quantized layers that give integers, or have no counterpart of the same weights and sizes.
   std::vector<const Node*> unpaired;
 };
 
-// For the layers whose weights are narrower than f32. A name matches one that adds to it after an
-// underscore, as ONNX Runtime's quantizer does. Runs both graphs on the first few samples.
+// For the layers whose weights are narrower than f32. Those of the same name are tried first, then
+// those whose name ONNX Runtime's quantizer has added to, then any. May run both graphs on the
+// first few samples.
 LayerPairs pair_layers(const Graph& quantized, const Graph& reference, const Dataset& data,
                        const Backend& backend, const WatchOptions& options);
 

@@ -149,6 +149,7 @@ def test_a_batch_norm_that_only_the_reference_has_folded(quench: Quench) -> None
     norm["variance"] = np.ones(CHANNELS, np.float32)
     scales = {"expand": np.array(np.abs(x).max() / 127, np.float32)}
     model, reference = convolutions(weights, scales), convolutions(weights)
+    model.graph.node[-1].name = "renamed"
     for graph in (model.graph, reference.graph):
         graph.node[-1].output[0] = "sums"
         graph.node.append(helper.make_node("BatchNormalization", ["sums", *norm], ["y"]))
