@@ -51,7 +51,9 @@ class Grouping {
   void merge_into_readers() {
     std::vector<std::vector<const Node*>> readers(groups_.size());
     std::vector<bool> is_output(groups_.size());
-    for (const GraphOutput& output : graph_.outputs) is_output[source_of(output.value)] = true;
+    for (const GraphOutput& output : graph_.outputs) {
+      if (const int source = source_of(output.value); source != kNone) is_output[source] = true;
+    }
     for (const Node& node : graph_.nodes) {
       if (group_of_[node.output] == kNone) continue;
       for (const ValueId input : widenings_.values_read(node)) {
