@@ -4,6 +4,7 @@
 #include "passes/convolution_rules.h"
 #include "passes/expose_products.h"
 #include "passes/imported_quantization.h"
+#include "passes/keep_batch_first.h"
 #include "passes/keep_channels_last.h"
 #include "passes/merge_products.h"
 #include "passes/narrow_rows.h"
@@ -27,6 +28,7 @@ void freeze(Pipeline& pipeline) {
                                       {"fold_scale_into_conv", fold_scale_into_conv},
                                       {"merge_biases", merge_biases}})
       .run("expose_products", expose_products)
+      .run("keep_batch_first", keep_batch_first)
       .run("move_views", {transposes, {"compute_before_view", compute_before_view}})
       // Before merging, which would make the last block compute every query.
       .run("narrow_rows", narrow_rows)
