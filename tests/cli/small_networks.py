@@ -26,7 +26,9 @@ class Network(Spelling):
 
     def model(self, inputs: Mapping[str, Sequence[int | str]]) -> onnx.ModelProto:
         """The last node gives "output"."""
-        declared = [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in inputs.items()]
+        declared = [
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in inputs.items()
+        ]
         model = self.finish(declared, []).model
         model.graph.output[0].type.tensor_type.ClearField("shape")
         return model

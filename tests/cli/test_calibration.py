@@ -76,7 +76,9 @@ def test_padding_sets_no_range(
 ) -> None:
     model = network(build, x=[batch, 7, WIDTH], mask=[batch, 7])
     trial = Trial(quench, model, tmp_path)
-    report = trial.compile("int8-static", padded(0, 1e4), *([] if build is gated else ["--mask", "mask"]))
+    report = trial.compile(
+        "int8-static", padded(0, 1e4), *([] if build is gated else ["--mask", "mask"])
+    )
     assert not report["run_time_layers"]
     inputs = {name: array[:5] for name, array in padded(1, 0).items()}
     assert trial.snr(inputs) > 30

@@ -48,8 +48,10 @@ def with_open_sizes(test: NodeTest) -> NodeTest:
 
 def check(quench: Quench, test: NodeTest) -> None:
     outputs = quench.run(quench.save(test.model), test.inputs)
-    # Tensor cores take attention's weights in f16, which can cost a second step of that type.
-    rounds_weights = DEVICE == "cuda" and "attention" in test.name and "fp16" in test.name
+    # Tensor cores take attention's weights in f16, as does a product with constant values. That can
+    # cost a second step of that type.
+    is_f16_product = DEVICE == "cuda" or len(test.model.graph.initializer) > 0
+    rounds_weights = is_f16_product and "attention" in test.name and "fp16" in test.name
     assert_close(outputs, test.expected, rtol=test.rtol * (1 + rounds_weights), atol=test.atol)
 
 

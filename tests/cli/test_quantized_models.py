@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx.reference
 import pytest
-from conftest import Arrays, Quench, RefusedError, snr
+from conftest import DEVICE, Arrays, Quench, RefusedError, snr
 from onnx import TensorProto, helper
 from onnxruntime.quantization import QuantFormat, QuantType
 from quantized_models import (
@@ -298,7 +298,9 @@ def test_fp8_between_quantize_and_dequantize(quench, saturate):
     x[0, 0] = 1000
     want = onnx.reference.ReferenceEvaluator(model).run(None, {"x": x})[0]
     assert np.isnan(want[0]).all() == (saturate == 0)
-    np.testing.assert_allclose(quench.run(quench.save(model), {"x": x})[y], want, 1e-4, 1e-5)
+    # Hopper's tensor cores sum FP8 products with 14 bits.
+    atol = 1e-3 if DEVICE == "cuda" else 1e-5
+    np.testing.assert_allclose(quench.run(quench.save(model), {"x": x})[y], want, 1e-4, atol)
 
 
 def test_scales_that_do_not_fit_are_refused(quench):

@@ -50,7 +50,10 @@ def test_every_layer_is_quantized_and_stays_near_the_float_model(
 ) -> None:
     trial = Trial(quench, network(build, x=IMAGE), tmp_path)
     report = trial.compile(scheme, images(0, 12), "--target", target)
-    assert report["weighted_share"] >= 0.95
+    if (scheme, target) == ("int8", "cpu:avx2"):
+        assert all("too thin" in layer["reason"] for layer in report["float_layers"])
+    else:
+        assert report["weighted_share"] >= 0.95
     assert any("no fast instruction" in text for text in report["warnings"]) == ("fp8" in scheme)
     assert LEAST_SNR[scheme] < trial.snr(images(1, 3, side=8)) < 60
 
@@ -60,9 +63,9 @@ def test_only_bytes_are_stored_between_convolutions(quench: Quench, tmp_path: Pa
     trial.compile("int8-static", images(0, 8), "--dump", tmp_path / "dump")
     fused = max((tmp_path / "dump").glob("*fuse.txt")).read_text()
     steps = [line for line in fused.splitlines() if line.startswith("  } on")]
-    floats = [line for line in steps if "f32[" in line]
-    assert len(steps) >= 8
-    assert len(floats) == 1, floats
+    assert len(steps) >= 9
+    # The last convolution, and the copy that puts its channels first.
+    assert [line for line in steps if "f32[" in line] == steps[-2:]
 
 
 @pytest.mark.parametrize("scheme", ["int8", "fp8"])

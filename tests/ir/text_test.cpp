@@ -19,7 +19,7 @@ constexpr std::string_view kEverything = R"(graph {
   %2 = const stored=i8[1, 2, 16] #0 layout=[1:1, 0:2, 1:16] shape=[2, 3] : i8[2, 3]
   %3 = iota size=floor_div(n, 2) : i64[floor_div(n, 2)]
   %4 = from_dims dtype=i64 shape=[2] values=[-n + 1, min(4, n)] : i64[2]
-  %5 = matmul chain_bounded=false on %0, %1 : f32[n, 2] from "product" in "layer.0", "other"
+  %5 = matmul chain_bounded=false zero_point=128 in_f32=false on %0, %1 : f32[n, 2] from "product" in "layer.0", "other"
   %6 = gather axis=0 on %5, %4 : f32[2, 2]
   %7 = concat axis=0 on %5, %6 : f32[n + 2, 2]
   %8 = slice axis=0 start=n - 1 size=n step=-1 on %7 : f32[n, 2]
@@ -27,7 +27,7 @@ constexpr std::string_view kEverything = R"(graph {
   %10 = transpose permutation=[2, 0, 1] on %9 : f32[2, n - 1, 2]
   %11 = reduce op=max on %0 : f32[n, 1]
   %12 = broadcast shape=[n, 2] on %11 : f32[n, 2]
-  %13 = row_scale chain_bounded=true on %0 : f32[n, 1]
+  %13 = row_scale chain_bounded=true limit=127 on %0 : f32[n, 1]
   %14 = cast dtype=u8 on %11 : u8[n, 1]
   %15 = quantize blocks=[1, 0] on %12, %13, %14 : u8[n, 2]
   %16 = dequantize blocks=[1, 0] on %15, %13, %14 : f32[n, 2]
@@ -44,7 +44,7 @@ constexpr std::string_view kEverything = R"(graph {
   } on %0 : f32[n, 2], f32[n, 2]
   %22 = map op=subtract on %20, %21 : f32[n, 2]
   %23 = reshape shape=[4] on %1 : f32[4]
-  %24 = conv kernel=[1, 1] strides=[1, 1] dilations=[1, 1] pads=[0, 0, 0, 0] groups=1 on %17, %1 : f32[1, 1, n, 2]
+  %24 = conv kernel=[1, 1] strides=[1, 1] dilations=[1, 1] pads=[0, 0, 0, 0] groups=1 zero_point=128 in_f32=false on %17, %1 : f32[1, 1, n, 2]
   %25 = cast dtype=i64 on %1 : i64[2, 2]
   %26 = resample axis=1 on %0, %25, %1 : f32[n, 2]
   %27 = host routine="cumulative_sum" integers=[0, 0] on %0 : f32[n, 2]

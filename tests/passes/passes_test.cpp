@@ -345,7 +345,7 @@ TEST(AbsorbQuantization, MultipliesIntegersOnlyWhereScalesAreConstantAlongTheDep
       EXPECT_EQ(count_of<Dequantize>(checked(graph, absorb_quantization(graph))), 0);
       const Plan plan = plan_of(graph);
       EXPECT_EQ(precision_of(plan.steps.back().definition->program) == DType::kI8,
-                zero_point == 0 && blocks[0] == 0 && blocks[1] <= 1);
+                blocks[0] == 0 && blocks[1] <= 1);
       const std::vector<Tensor> inputs = random_inputs(graph, {{"tokens", 5}});
       EXPECT_TRUE(are_close(run_plan(plan, inputs), evaluate(graph, inputs), 1e-2));
     }
