@@ -69,8 +69,8 @@ class Child:
         return ChildError(status, self._log.read().decode(errors="replace"))
 
 
-async def output_of(command: Command, niceness: int = 0) -> str:
-    child = await Child.start(command, niceness)
+async def output_of(command: Command) -> str:
+    child = await Child.start(command)
     try:
         return await child.output()
     finally:

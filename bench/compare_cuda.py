@@ -1,6 +1,6 @@
 """Times quench on a GPU beside torch.compile and torchao, and prints Markdown tables.
 
-All contenders compile side by side, and take turns to time anything on the GPU. Each is timed and
+Contenders compile side by side, and take turns to time anything on the GPU. Each is timed and
 reported on standard error as soon as it is ready, and again in rounds when all are. One that fails
 or is late is reported as such. The exit status is 1 if that happens to quench.
 """
@@ -73,13 +73,16 @@ def start_export(model: str, setup: Setup) -> "asyncio.Task[str]":
 def make_contenders(arguments: argparse.Namespace, setup: Setup) -> list[Contender]:
     """Also starts the exports that quench waits for."""
     contenders: list[Contender] = []
-    warm = asyncio.Event()
+    places = asyncio.Semaphore(0)
     for model in arguments.models:
         if arguments.schemes:
             exported = start_export(model, setup)
             for scheme in arguments.schemes:
+                # Convolutions are quantized with static scales only.
+                if MODELS[model].is_convolutional and scheme in ("fp8", "int8"):
+                    continue
                 results = [Result(model, batch, QUENCH, scheme) for batch in arguments.batches]
-                contenders += [Quench(setup, result, exported, warm) for result in results]
+                contenders += [Quench(setup, result, exported, places) for result in results]
         for recipe in arguments.peers:
             if RECIPES[recipe].suits(MODELS[model]):
                 contenders += [Torch(setup, model, batch, recipe) for batch in arguments.batches]

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,9 @@ from samples import load_tensors, save_tensors
 QUENCH = "quench"
 SCHEMES = ("bf16", "fp8", "fp8-static", "int8")
 RUNS = 50
-# Of all that compiles side by side. It gives way to the exports and to the cold compilation.
-NICENESS = 10
+# The peers compile side by side. They give way to quench, whose tuner has a time limit.
+NICENESS = 15
+COMPILATIONS_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,12 @@ class Contender(ABC):
 
 class Quench(Contender):
     def __init__(
-        self, setup: Setup, result: Result, exported: "asyncio.Task[str]", warm: asyncio.Event
+        self, setup: Setup, result: Result, exported: "asyncio.Task[str]", places: asyncio.Semaphore
     ) -> None:
-        """The cold contender sets `warm` when it has compiled. The others wait for that."""
+        """The cold contender opens the `places` when it has compiled. The others wait for one."""
         super().__init__(setup, result)
         self._exported = exported
-        self._warm = warm
+        self._places = places
         self._files = setup.files(result.model)
         stem = f"{result.scheme}-{result.batch}"
         self._file = self._files.folder / f"{stem}.qnch"
@@ -86,12 +88,11 @@ class Quench(Contender):
     async def prepare(self) -> None:
         try:
             await asyncio.shield(self._exported)
-            if not self.result.is_cold:
-                await self._warm.wait()
-            await self._compile()
+            async with nullcontext() if self.result.is_cold else self._places:
+                await self._compile()
         finally:
-            if self.result.is_cold:
-                self._warm.set()
+            for _ in range(COMPILATIONS_AT_ONCE if self.result.is_cold else 0):
+                self._places.release()
         await self._check()
 
     async def time_ms(self) -> float:
@@ -106,11 +107,8 @@ class Quench(Contender):
             options += ["--quant", result.scheme]
         if result.scheme.endswith("-static"):
             options += ["--calib", self._files.calibration]
-        niceness = 0 if result.is_cold else NICENESS
         start = time.perf_counter()
-        report = await self._json(
-            "compile", self._files.onnx, "-o", self._file, *options, niceness=niceness
-        )
+        report = await self._json("compile", self._files.onnx, "-o", self._file, *options)
         result.compile_seconds = time.perf_counter() - start
         if result.scheme != "bf16":
             result.weighted_share = report["weighted_share"]
@@ -127,9 +125,9 @@ class Quench(Contender):
         expected = repeated(samples[OUTPUT], self.result.batch)
         self.result.snr_db = snr_db(expected, load_tensors(outputs)[OUTPUT], None)
 
-    async def _json(self, *arguments: str | Path, niceness: int = 0) -> Any:
+    async def _json(self, *arguments: str | Path) -> Any:
         command = [self._setup.program, *arguments, "--json", "--quiet"]
-        return json.loads(await output_of(command, niceness))
+        return json.loads(await output_of(command))
 
 
 class Torch(Contender):
