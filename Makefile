@@ -1,10 +1,14 @@
 # Each target installs what it needs and is missing. The build itself is in CMakeLists.txt.
 #
 #   make                                  build/quench
+#   make install [PREFIX=/usr/local]      the command, and the C and C++ library
+#   make wheel                            the Python package's wheel and sdist, in build/dist
 #   make demo [MODEL=path [DATA=path]]    quantize, check and time a model
 #   make test                             the tests
 #   make test-cuda                        the GPU's tests; without a GPU, its kernels compiled for every kind
-#   make test-all                         both, then under the sanitizers and built by clang
+#   make test-packaging                   installs the wheel, the sdist and a git URL
+#   make test-torch, make test-ray        the wheel with three versions of PyTorch, and with Ray
+#   make test-all                         all of these, then under the sanitizers and built by clang
 #   make lint                             formatting, static checks and the direction of includes
 #   make format                           rewrite the sources as `make lint` wants them
 #   make bench DATA=folder [PYTHON=path]  compare with other runtimes; PYTHON has them installed
@@ -12,7 +16,8 @@
 #
 # WERROR=ON turns compiler warnings into errors.
 
-.PHONY: all demo test test-cuda test-all lint format bench bench-cuda clean
+.PHONY: all install wheel demo test test-cuda test-packaging test-torch test-ray test-all
+.PHONY: lint format bench bench-cuda clean
 .NOTPARALLEL:
 
 # One shell word, whatever characters it holds.
@@ -27,10 +32,15 @@ sources = $(sort $(filter $(2),$(shell find $(wildcard $(1)) -type f)))
 
 VENV := build/venv
 LINTERS := $(VENV)/lint/bin
-CPP_FILES = $(call sources,include src cli tests bench,%.h %.cpp %.cuh)
-TYPED_PYTHON_FILES = $(call sources,bench demo scripts,%.py)
+CPP_FILES = $(call sources,include src cli python tests bench examples,%.h %.c %.cpp %.cuh)
 BENCH_PYTHON = $(if $(value PYTHON),$(call quote,$(value PYTHON)),$(VENV)/bench/bin/python)
 TEST_PROGRAMS := quench quench_cuda_tests quench_server quench_fake_driver
+# $(call with_python,environment): CMake's options for building the module in it.
+with_python = -DQUENCH_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(call quote,$(CURDIR)/$(VENV)/$(1)/bin/python)
+# $(call test_wheel,name,tests): in an environment with tests/python/requirements/name.txt.
+test_wheel = scripts/make_venv.sh $(VENV)/$(1) tests/python/requirements/$(1).txt && \
+             $(VENV)/$(1)/bin/pip install -q --force-reinstall --no-deps build/dist/*.whl && \
+             $(VENV)/$(1)/bin/python -m pytest -q $(2)
 OWN_CACHE = XDG_CACHE_HOME=$(call quote,$(CURDIR)/build/cache)
 
 export ORT_DISABLE_TELEMETRY := 1
@@ -40,6 +50,18 @@ all:
 	@$(call configure,release)
 	cmake --build build --target quench
 
+install: all
+	cmake --build build --target quench_library
+	cmake --install build $(call option,--prefix,PREFIX)
+
+wheel:
+	@scripts/install.sh build python
+	@scripts/make_venv.sh $(VENV)/packaging tests/packaging/requirements.txt
+	rm -rf build/dist
+	CXX="$$(scripts/find_compiler.sh)" $(VENV)/packaging/bin/python -m build --sdist --wheel -o build/dist
+	PATH=$(VENV)/packaging/bin:$$PATH auditwheel repair --strip -w build/dist build/dist/*.whl
+	rm build/dist/*-linux_*.whl
+
 demo: all
 	@scripts/make_venv.sh $(VENV)/demo demo/requirements.txt
 	$(VENV)/demo/bin/python demo/demo.py --quench build/quench \
@@ -47,12 +69,13 @@ demo: all
 
 test:
 	@scripts/install.sh build tests python
-	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
-	cmake --build build --target $(TEST_PROGRAMS) quench_tests
+	@scripts/make_venv.sh $(VENV)/test tests/cli/requirements.txt
+	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON $(call with_python,test))
+	cmake --build build --target $(TEST_PROGRAMS) quench_tests quench_library _core
 	build/quench_tests --gtest_brief=1
 	$(OWN_CACHE) build/quench_cuda_tests --gtest_brief=1 --gtest_filter='-OtherArchitectures.*'
-	@scripts/make_venv.sh $(VENV)/test tests/cli/requirements.txt
-	QUENCH=$(call quote,$(CURDIR)/build/quench) $(VENV)/test/bin/python -m pytest -q tests/cli tests/scripts
+	$(VENV)/test/bin/python -m pytest -q -n auto tests/cli tests/scripts
+	PYTHONPATH=$(call quote,$(CURDIR)/build/python) $(VENV)/test/bin/python -m pytest -q -rs tests/python
 
 # Unlike `test`, this brings NVRTC rather than skip what needs it.
 test-cuda:
@@ -63,7 +86,18 @@ test-cuda:
 	$(OWN_CACHE) VIRTUAL_ENV=$(call quote,$(CURDIR)/$(VENV)/cuda) \
 	  scripts/test_cuda.sh build $(VENV)/cuda/bin/python
 
-test-all: test test-cuda test-sanitizers test-thread-sanitizer test-clang
+test-packaging: wheel
+	$(VENV)/packaging/bin/python -m pytest -q tests/packaging
+
+test-torch: wheel
+	$(call test_wheel,torch-newest,tests/python -k 'not build')
+	$(call test_wheel,torch-oldest,tests/python -k 'not build')
+	$(call test_wheel,torch-ancient,tests/python -k 'not build')
+
+test-ray: wheel
+	$(call test_wheel,ray,tests/python/test_ray.py)
+
+test-all: test test-cuda test-packaging test-torch test-ray test-sanitizers test-thread-sanitizer test-clang
 
 # The C++ tests under one preset of CMakePresets.json.
 test-%:
@@ -78,12 +112,12 @@ lint:
 	$(LINTERS)/python scripts/check_includes.py
 	$(LINTERS)/ruff format --check .
 	$(LINTERS)/ruff check .
-	$(LINTERS)/mypy $(TYPED_PYTHON_FILES)
+	$(LINTERS)/mypy
 	@echo clang-format
 	@$(LINTERS)/clang-format --dry-run --Werror $(CPP_FILES)
-	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON -DQUENCH_BUILD_BENCHMARKS=ON)
+	@$(call configure,lint,$(call with_python,lint))
 	@echo clang-tidy
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | xargs -n 1 -P "$$(nproc)" $(LINTERS)/clang-tidy -p build --quiet
+	@printf '%s\n' $(filter %.c %.cpp,$(CPP_FILES)) | xargs -n 1 -P "$$(nproc)" $(LINTERS)/clang-tidy -p build-lint --quiet
 
 format:
 	@scripts/make_venv.sh $(VENV)/lint scripts/lint-requirements.txt
@@ -105,4 +139,4 @@ bench-cuda: all
 	$(BENCH_PYTHON) bench/compare_cuda.py
 
 clean:
-	rm -rf build build-clang build-sanitizers build-thread-sanitizer
+	rm -rf build build-clang build-lint build-sanitizers build-thread-sanitizer build-wheel

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 
 #include "quench/error.h"
 
@@ -18,47 +17,6 @@ constexpr const char* kCommandsHelp =
 
 [[noreturn]] void fail_on_usage(const std::string& message) {
   throw Error(ErrorCode::kInvalidArgument, message);
-}
-
-std::optional<int64_t> size_in(std::string_view text) {
-  int64_t size = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-  if (error != std::errc() || end != text.data() + text.size() || size < 0) return std::nullopt;
-  return size;
-}
-
-// The name may itself hold an equals sign.
-std::pair<std::string, std::string_view> split_assignment(std::string_view text) {
-  const size_t equals = text.rfind('=');
-  if (equals == std::string_view::npos) return {};
-  return {std::string(text.substr(0, equals)), text.substr(equals + 1)};
-}
-
-void add_dim(const std::string& text, CompileOptions& options) {
-  const auto [name, range] = split_assignment(text);
-  const size_t dots = range.find("..");
-  const std::optional<int64_t> low = size_in(range.substr(0, dots));
-  const std::optional<int64_t> high =
-      dots == std::string_view::npos ? low : size_in(range.substr(dots + 2));
-  if (name.empty() || !low || !high)
-    fail_on_usage(fmt::format("--dim {} should look like batch=1 or tokens=1..512", text));
-  if (!options.dims.emplace(name, DimRange{*low, *high}).second)
-    fail_on_usage(fmt::format("--dim gives {} twice", name));
-}
-
-void add_shape(const std::string& text, CompileOptions& options) {
-  const auto [name, sizes] = split_assignment(text);
-  Extents shape;
-  for (size_t start = 0; start <= sizes.size();) {
-    const size_t end = std::min(sizes.find('x', start), sizes.size());
-    const std::optional<int64_t> size = size_in(sizes.substr(start, end - start));
-    if (name.empty() || !size)
-      fail_on_usage(fmt::format("--shape {} should look like image=1x3x224x224", text));
-    shape.push_back(*size);
-    start = end + 1;
-  }
-  if (!options.shapes.emplace(name, shape).second)
-    fail_on_usage(fmt::format("--shape gives {} twice", name));
 }
 
 class Parser {
@@ -135,8 +93,8 @@ class Parser {
       if (arguments_.compile_flag.empty() && command.count(flag) > 0)
         arguments_.compile_flag = flag;
     }
-    for (const std::string& dim : dims_) add_dim(dim, arguments_.compile);
-    for (const std::string& shape : shapes_) add_shape(shape, arguments_.compile);
+    for (const std::string& dim : dims_) arguments_.compile.set("dim", dim);
+    for (const std::string& shape : shapes_) arguments_.compile.set("shape", shape);
     arguments_.compile.threads = arguments_.threads;
     return arguments_;
   }

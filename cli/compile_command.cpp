@@ -37,7 +37,8 @@ void print_spared(std::string_view heading, const std::vector<SparedLayer>& laye
   for (const SparedLayer& layer : layers) by_reason[layer.reason].push_back(&layer);
   for (const auto& [reason, alike] : by_reason) {
     if (alike.size() > 1 && !alike[0]->has_weights) {
-      fmt::print("{:<12}{} and {} like it: {}\n", heading, alike[0]->name, alike.size() - 1, reason);
+      fmt::print("{:<12}{} and {} like it: {}\n", heading, alike[0]->name, alike.size() - 1,
+                 reason);
     } else if (alike.size() > kMostLines) {
       std::string names;
       for (const SparedLayer* layer : alike) names += (names.empty() ? "" : ", ") + layer->name;
@@ -50,7 +51,8 @@ void print_spared(std::string_view heading, const std::vector<SparedLayer>& laye
 }
 
 // As "3 minmax, 1 clipped", without those that count zero.
-void print_counts(std::string_view heading, const std::vector<std::pair<std::string, int>>& counts) {
+void print_counts(std::string_view heading,
+                  const std::vector<std::pair<std::string, int>>& counts) {
   std::string text;
   for (const auto& [name, count] : counts) {
     if (count > 0) text += fmt::format("{}{} {}", text.empty() ? "" : ", ", count, name);
@@ -74,13 +76,17 @@ void print_summary(const Arguments& arguments, const Compilation& compilation, s
   const CompileReport& report = compilation.report;
   const bool is_quantized = compilation.model.quant() != "none";
   fmt::print("wrote       {} in {:.1f} s: {} for {}\n", arguments.output.string(), seconds,
-             is_quantized ? compilation.model.quant() : report.quantized_products > 0 ? "quantized as it came" : "float", compilation.model.target());
+             is_quantized                    ? compilation.model.quant()
+             : report.quantized_products > 0 ? "quantized as it came"
+                                             : "float",
+             compilation.model.target());
   fmt::print("size        {} -> {}\n", size_text(report.source_bytes), size_text(bytes));
   if (!is_quantized && report.quantized_products == 0)
     return fmt::print("quantized   nothing; --quant int8 makes it smaller and faster\n");
   fmt::print(
       "quantized   {} of {} with weights ({:.1f}% of their multiply-adds, {:.1f}% of all){}\n",
-      report.quantized_products, counted(report.products, "product"), 100 * report.weighted_share, 100 * report.quantized_share,
+      report.quantized_products, counted(report.products, "product"), 100 * report.weighted_share,
+      100 * report.quantized_share,
       report.quantized_tables > 0 ? ", " + counted(report.quantized_tables, "embedding table")
                                   : "");
   print_calibration(report);
@@ -117,28 +123,29 @@ Json tuning_json(const std::vector<TuningTable>& tables) {
 Json summary_json(const Arguments& arguments, const Compilation& compilation, size_t bytes,
                   double seconds) {
   const CompileReport& report = compilation.report;
-  return {{"output", arguments.output.string()},
-          {"target", compilation.model.target()},
-          {"quant", compilation.model.quant()},
-          {"seconds", seconds},
-          {"source_bytes", report.source_bytes},
-          {"output_bytes", bytes},
-          {"products", report.products},
-          {"quantized_products", report.quantized_products},
-          {"quantized_tables", report.quantized_tables},
-          {"quantized_share", report.quantized_share},
-          {"weighted_share", report.weighted_share},
-          {"calibration_samples", report.calibration_samples},
-          {"calibration_snr_db", report.calibration_snr_db ? Json(*report.calibration_snr_db) : Json()},
-          {"ranges", report.ranges},
-          {"smoothed_products", report.smoothed_products},
-          {"equalized_products", report.equalized_products},
-          {"corrected_biases", report.corrected_biases},
-          {"compensated_products", report.compensated_products},
-          {"run_time_layers", spared_json(report.run_time_layers)},
-          {"float_layers", spared_json(report.float_layers)},
-          {"warnings", report.warnings},
-          {"tuning", tuning_json(report.tuning)}};
+  return {
+      {"output", arguments.output.string()},
+      {"target", compilation.model.target()},
+      {"quant", compilation.model.quant()},
+      {"seconds", seconds},
+      {"source_bytes", report.source_bytes},
+      {"output_bytes", bytes},
+      {"products", report.products},
+      {"quantized_products", report.quantized_products},
+      {"quantized_tables", report.quantized_tables},
+      {"quantized_share", report.quantized_share},
+      {"weighted_share", report.weighted_share},
+      {"calibration_samples", report.calibration_samples},
+      {"calibration_snr_db", report.calibration_snr_db ? Json(*report.calibration_snr_db) : Json()},
+      {"ranges", report.ranges},
+      {"smoothed_products", report.smoothed_products},
+      {"equalized_products", report.equalized_products},
+      {"corrected_biases", report.corrected_biases},
+      {"compensated_products", report.compensated_products},
+      {"run_time_layers", spared_json(report.run_time_layers)},
+      {"float_layers", spared_json(report.float_layers)},
+      {"warnings", report.warnings},
+      {"tuning", tuning_json(report.tuning)}};
 }
 
 }  // namespace

@@ -2,12 +2,29 @@
 
 include(FetchContent)
 
+function(quench_give_up name reason)
+  message(FATAL_ERROR "${name} is not installed, and downloading it failed: ${reason}
+Install the libraries that quench is built with, and try again:
+  apt-get install libcli11-dev libfmt-dev libhwy-dev libprotozero-dev libxxhash-dev libzip-dev nlohmann-json3-dev zlib1g-dev
+  dnf install cli11-devel fmt-devel highway-devel protozero-devel xxhash-devel libzip-devel json-devel zlib-devel
+The tests also need GoogleTest, and the benchmarks Google Benchmark.")
+endfunction()
+
 # Downloads a release and sets <name>_SOURCE_DIR, without running the project's own CMake files.
 function(quench_download name repository tag)
-  message(STATUS "${name} is not installed: downloading ${repository} ${tag}")
-  FetchContent_Declare(${name}
-    URL https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz
-    SOURCE_SUBDIR no-such-folder)
+  set(archive ${FETCHCONTENT_BASE_DIR}/${name}-${tag}.tar.gz)
+  string(TOUPPER FETCHCONTENT_SOURCE_DIR_${name} given_folder)
+  if(NOT EXISTS ${archive} AND NOT ${given_folder})
+    message(STATUS "${name} is not installed: downloading ${repository} ${tag}")
+    file(DOWNLOAD https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz ${archive}.part
+         STATUS status INACTIVITY_TIMEOUT 30 TLS_VERIFY ON)
+    list(POP_FRONT status code)
+    if(NOT code EQUAL 0)
+      quench_give_up(${name} "${status}")
+    endif()
+    file(RENAME ${archive}.part ${archive})
+  endif()
+  FetchContent_Declare(${name} URL ${archive} SOURCE_SUBDIR no-such-folder)
   FetchContent_MakeAvailable(${name})
   set(${name}_SOURCE_DIR ${${name}_SOURCE_DIR} PARENT_SCOPE)
   set(${name}_BINARY_DIR ${${name}_BINARY_DIR} PARENT_SCOPE)

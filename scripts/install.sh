@@ -38,11 +38,15 @@ need_group() {
       need_library zlib1g-dev zlib.h zlib
       ;;
     tests)
+      need_tool pkg-config pkg-config
       need_library libgtest-dev gtest/gtest.h googletest
       need_library libgmock-dev gmock/gmock.h googletest
       ;;
     benchmarks) need_library libbenchmark-dev benchmark/benchmark.h benchmark ;;
-    python) python3 -c 'import ensurepip, venv' 2>/dev/null || tools="$tools python3 python3-venv" ;;
+    python)
+      python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
+        2>/dev/null || tools="$tools python3 python3-dev python3-venv"
+      ;;
     clang) need_tool clang clang++ ;;
     *) echo "error: install.sh knows no group \"$1\"" >&2 && exit 2 ;;
   esac

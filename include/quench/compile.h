@@ -14,6 +14,15 @@ struct DimRange {
   int64_t high = 0;
 };
 
+// A serialized model. Its memory need only last until compile() returns.
+struct OnnxInMemory {
+  Tensor bytes;
+  // What its tensors name as the location of their external data.
+  std::map<std::string, Tensor> external_data = {};
+};
+
+using OnnxSource = std::variant<std::filesystem::path, OnnxInMemory>;
+
 // These mirror the flags of `quench compile`.
 struct CompileOptions {
   // none, int8, int8-static, int8-weight, fp8, fp8-static
@@ -40,6 +49,9 @@ struct CompileOptions {
   std::map<std::string, Extents> shapes;
   // off, fast, max
   std::string tune = "fast";
+  // The inputs' shapes in a typical call, at which kernels are chosen. They fix nothing. By
+  // default they are those of a calibration sample.
+  std::map<std::string, Extents> example_shapes;
   // Shell patterns for names of nodes or modules.
   std::vector<std::string> keep_float;
   // A folder for the graph after each pass, the rewrites and the tuning table.
@@ -47,6 +59,10 @@ struct CompileOptions {
   // For calibrating and tuning; 0 means all that are available.
   int threads = 0;
   Progress progress;
+
+  // By a flag's name without its dashes, and its argument: set("dim", "tokens=1..512"). All but
+  // "calib".
+  void set(std::string_view name, const std::string& value);
 };
 
 // A layer that is not quantized as the scheme would have it.
@@ -79,7 +95,7 @@ struct CompileReport {
   int products = 0;
   int quantized_products = 0;
   int quantized_tables = 0;
-  // Of all multiply-adds, attention's included, at the sizes of Model::sample_inputs().
+  // Of all multiply-adds, attention's included, at the sizes of a typical call.
   double quantized_share = 0;
   // Of those with constant weights.
   double weighted_share = 0;
@@ -107,7 +123,17 @@ struct Compilation {
   CompileReport report;
 };
 
-Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options = {});
+Compilation compile(const OnnxSource& onnx, const CompileOptions& options = {});
+
+// Only the first part of compile(): writes `options.save_stats`, from `calib` and `stats`.
+void save_statistics(const OnnxSource& onnx, const CompileOptions& options);
+
+// The files that it needs beside it, by the locations that it names.
+std::vector<std::string> external_data_of(const OnnxSource& onnx,
+                                          const CompileOptions& options = {});
+
+// Those that the compiled model will have.
+std::vector<TensorInfo> inputs_of(const OnnxSource& onnx, const CompileOptions& options = {});
 
 // The ONNX operators that compile() takes, sorted. Those outside the standard domain are named as
 // in "com.microsoft.Attention".

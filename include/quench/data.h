@@ -46,8 +46,10 @@ class Dataset {
 // text with one number per line after an optional header.
 std::vector<int64_t> read_labels(const std::filesystem::path& path);
 
+// The tensor itself; but in f32 if it is bf16 or FP8, which numpy lacks and f32 holds exactly.
+Tensor in_numpy_type(const Tensor& tensor);
+
 // Writes an archive that numpy.load reads. `path` is replaced only once the archive is whole.
-// bf16 arrays are written as f32.
 void write_npz(const std::filesystem::path& path, std::span<const NamedTensor> arrays);
 
 }  // namespace quench

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -69,6 +70,8 @@ class Model {
   // What a user should know about running it here, such as tuning that was made on another CPU.
   const std::vector<std::string>& notes() const;
 
+  // In the order and the types of inputs(), from any width of float or integer that fits.
+  std::vector<Tensor> converted_inputs(const Record& inputs) const;
   // Seeded inputs that the model accepts; sizes that are not given are small.
   Record sample_inputs(const Sizes& sizes = {}) const;
   // The steps that would run on these inputs, and those of branches that would not. Where sizes
@@ -99,6 +102,11 @@ class Session {
   // unless it is given those outputs, which it must then copy.
   std::span<const Tensor> run(std::span<const Tensor> inputs);
 
+  // As that, but each output goes to the caller's tensor, which must have its type and shape; or
+  // else to a new one. If one does not fit, none is written. At shapes that were seen lately, the
+  // CPU computes them in place, unless the model has control flow or sizes that depend on the data.
+  void run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs);
+
   // Takes inputs by name, in any width of float or integer that fits. The outputs are the caller's.
   Record run(const Record& inputs);
 
@@ -108,7 +116,8 @@ class Session {
   // there too.
   std::span<const Tensor> run_on_device(std::span<const Tensor> inputs, void* stream,
                                         std::span<Tensor> outputs = {});
-  // Waits for such runs, and fails if one met a bad index or an error of the GPU.
+  // Waits for such runs, and fails if one met a bad index or an error of the GPU. Without this, a
+  // later run fails.
   void wait();
 
  private:

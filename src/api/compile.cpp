@@ -5,6 +5,7 @@
 #include "api/precision.h"
 #include "api/quantize.h"
 #include "api/report.h"
+#include "api/source.h"
 #include "api/stage.h"
 #include "api/tuning.h"
 #include "base/fail.h"
@@ -14,28 +15,18 @@
 #include "lower/target.h"
 #include "onnx/import.h"
 #include "passes/freeze.h"
+#include "runtime/sample_inputs.h"
 
 namespace quench {
 namespace {
 
 void check_options(const CompileOptions& options) {
   check_quant_options(options);
+  check_threads(options.threads);
   if (options.tune != "off" && options.tune != "fast" && options.tune != "max") {
     fail(ErrorCode::kInvalidArgument, "--tune is {}, but must be off, fast or max",
          quote(options.tune));
   }
-}
-
-onnx::ImportedModel read_source(const std::filesystem::path& path, const CompileOptions& options) {
-  begin_stage(options, "reading");
-  if (is_model_file(path)) {
-    fail(ErrorCode::kInvalidModel, "{} is compiled already; give the ONNX model instead",
-         quote(path.string()));
-  }
-  onnx::ShapeRequests requests = {{}, options.shapes};
-  for (const auto& [symbol, range] : options.dims)
-    requests.dims.push_back({symbol, range.low, range.high});
-  return onnx::import_model(path, requests);
 }
 
 std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const CompileOptions& options,
@@ -49,7 +40,18 @@ std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const Compile
 
 std::vector<std::string> supported_operators() { return onnx::operator_names(); }
 
-Compilation compile(const std::filesystem::path& onnx, const CompileOptions& options) {
+void save_statistics(const OnnxSource& onnx, const CompileOptions& options) {
+  check_options(options);
+  if (options.save_stats.empty())
+    fail(ErrorCode::kInvalidArgument, "save_stats names no file for the statistics");
+  const Target target = target_named(options.target, options.device);
+  Pipeline pipeline(read_source(onnx, options).graph, {});
+  freeze(pipeline);
+  const std::string device = usable_device(target, options.device);
+  only_calibrate(pipeline.graph(), *backend_for(target, device, "f32"), options);
+}
+
+Compilation compile(const OnnxSource& onnx, const CompileOptions& options) {
   const Stopwatch stopwatch;
   check_options(options);
   const Target target = target_named(options.target, options.device);
@@ -57,6 +59,7 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   const std::unique_ptr<Backend> exact = backend_for(target, device, "f32");
   CompileReport report;
 
+  begin_stage(options, "reading");
   onnx::ImportedModel source = read_source(onnx, options);
   report.source_bytes = source.bytes;
   report.warnings = source.warnings;
@@ -68,21 +71,23 @@ Compilation compile(const std::filesystem::path& onnx, const CompileOptions& opt
   begin_stage(options, "freezing");
   Pipeline pipeline(std::move(source.graph), observer);
   freeze(pipeline);
-  quantize(pipeline, target, *exact, options, report);
+  Bindings example = open_sizes_in(pipeline.graph(), options.example_shapes);
+  quantize(pipeline, target, *exact, options, example, report);
 
   begin_stage(options, "fusing");
   fold_affine(pipeline);
   apply_precision(pipeline, precision);
   const std::unique_ptr<Backend> backend = backend_to_plan_for(target, options, device, precision);
   pack_for(*backend, pipeline);
+  copy_borrowed_constants(pipeline, onnx);
   ModelFile file = {pipeline.finish(),    target.name, options.quant, {},
                     source.frozen_inputs, precision};
   Plan plan = lower(file.graph, *backend, observer);
   report_slow_steps(plan, report);
 
-  file.choices = tune_plan(file.graph, plan, options, stopwatch.seconds(), report);
+  file.choices = tune_plan(file.graph, plan, example, options, stopwatch.seconds(), report);
   dump.write_tuning(report.tuning);
-  Model model = make_model(std::move(file), std::move(plan));
+  Model model = make_model(std::move(file), std::move(plan), example);
   dump.write_kernels(model);
   return {std::move(model), std::move(report)};
 }

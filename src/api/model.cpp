@@ -111,9 +111,16 @@ Bindings sizes_for(const Model& model, std::span<const Tensor> inputs, int threa
   return sizes;
 }
 
-Model make_model(ModelFile file, Plan plan) {
-  auto state =
-      std::make_shared<Model::State>(Model::State{std::move(file), std::move(plan), {}, {}});
+std::vector<TensorInfo> describe_inputs(const Graph& graph) {
+  std::vector<TensorInfo> infos;
+  for (const Node* node : graph.inputs())
+    infos.push_back(info_of(node->as<Input>()->name, graph.type(node->output)));
+  return infos;
+}
+
+Model make_model(ModelFile file, Plan plan, Bindings example_sizes) {
+  auto state = std::make_shared<Model::State>(
+      Model::State{std::move(file), std::move(plan), {}, {}, std::move(example_sizes)});
   const Choices& choices = state->file.choices;
   if (choices.machine == state->plan.machine) {
     state->choices = choices;
@@ -180,12 +187,10 @@ size_t Model::save(const std::filesystem::path& path) const {
   return write_model_file(path, file);
 }
 
-std::vector<TensorInfo> Model::inputs() const {
-  const Graph& graph = state_->file.graph;
-  std::vector<TensorInfo> infos;
-  for (const Node* node : graph.inputs())
-    infos.push_back(info_of(node->as<Input>()->name, graph.type(node->output)));
-  return infos;
+std::vector<TensorInfo> Model::inputs() const { return describe_inputs(state_->file.graph); }
+
+std::vector<Tensor> Model::converted_inputs(const Record& inputs) const {
+  return inputs_for(*this, inputs);
 }
 
 std::vector<TensorInfo> Model::outputs() const {

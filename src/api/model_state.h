@@ -12,9 +12,16 @@ struct Model::State {
   // The file's, if they were made on this kind of machine.
   Choices choices;
   std::vector<std::string> notes;
+  // Those that it was tuned at, where the caller gave them.
+  Bindings example_sizes = {};
 };
 
-Model make_model(ModelFile file, Plan plan);
+Model make_model(ModelFile file, Plan plan, Bindings example_sizes = {});
+
+std::vector<TensorInfo> describe_inputs(const Graph& graph);
+
+// 0 is allowed, and means all that are available.
+void check_threads(int threads);
 
 // A value for an input that became a constant would go unused.
 void refuse_frozen_inputs(const Model& model, const Record& record);

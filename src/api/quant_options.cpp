@@ -42,7 +42,8 @@ std::optional<Scheme> scheme_of(const CompileOptions& options) {
 
 RangeMethod range_method_of(const CompileOptions& options) {
   const std::string_view* name = std::ranges::find(kRangeMethodNames, options.ranges);
-  if (name != std::end(kRangeMethodNames)) return static_cast<RangeMethod>(name - kRangeMethodNames);
+  if (name != std::end(kRangeMethodNames))
+    return static_cast<RangeMethod>(name - kRangeMethodNames);
   fail(ErrorCode::kInvalidArgument, "--ranges is {}, but must be one of {}", quote(options.ranges),
        join(kRangeMethodNames, ", ", [](std::string_view known) { return std::string(known); }));
 }

@@ -17,12 +17,20 @@ namespace {
 
 // For weighing layers against each other, which is worth doing even if the model refuses these
 // sizes.
-Bindings typical_sizes(const Graph& graph) {
+Bindings typical_sizes(const Graph& graph, const Bindings& example) {
   Graph unchecked = graph;
   unchecked.checks.clear();
-  Bindings sizes = sample_sizes(unchecked);
+  Bindings sizes = sample_sizes(unchecked, example);
   assume_run_time_sizes(graph, 64, sizes);
   return sizes;
+}
+
+Bindings sizes_of_a_sample(const Graph& graph, const Calibration& calibration) {
+  if (calibration.probes.empty()) return {};
+  std::map<std::string, Extents> shapes;
+  for (const NamedTensor& input : calibration.probes.begin()->second)
+    shapes[input.name] = input.tensor.shape();
+  return open_sizes_in(graph, shapes);
 }
 
 void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
@@ -35,6 +43,12 @@ void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
       add_nested_layers(*body, layers);
     }
   }
+}
+
+Recipe empty_recipe(const Graph& graph) {
+  Recipe recipe = {find_layers(graph)};
+  recipe.sites = find_sites(graph, recipe.layers);
+  return recipe;
 }
 
 Calibration gather_statistics(const Graph& graph, const Recipe& recipe, const Backend& backend,
@@ -81,23 +95,22 @@ void compensate(const Graph& graph, const Calibration& calibration, const Backen
   }
 }
 
-void calibrate_recipe(const Graph& graph, const Bindings& sizes, const Backend& backend,
-                      const CompileOptions& options, Recipe& recipe, CompileReport& report) {
-  const Calibration calibration = gather_statistics(graph, recipe, backend, options);
+void calibrate_recipe(const Graph& graph, const Calibration& calibration, const Bindings& sizes,
+                      const Backend& backend, const CompileOptions& options, Recipe& recipe,
+                      CompileReport& report) {
   report.calibration_samples = calibration.samples;
-  begin_stage(options, "choosing scales");
-  choose_encodings(graph, calibration, range_method_of(options), options.threads, recipe);
-  round_layers(graph, &calibration, options.threads, recipe);
+  choose_encodings(graph, calibration, range_method_of(options),
+                   {options.threads, begin_stage(options, "choosing scales")}, recipe);
+  round_layers(graph, &calibration, {options.threads, begin_stage(options, "rounding")}, recipe);
   if (options.effort == "max") compensate(graph, calibration, backend, options, recipe);
-  begin_stage(options, "checking layers");
+  const Workers workers = {options.threads, begin_stage(options, "checking layers")};
   // A GPU would spend longer compiling each trial than the CPU does running it.
   const std::unique_ptr<Backend> host = local_backend();
-  const OutputProbe probe =
-      with_context([] { return "a calibration sample"; },
-                   [&] {
-                     return make_probe(graph, calibration, total_macs(recipe.layers, sizes), *host,
-                                       options.threads);
-                   });
+  const OutputProbe probe = with_context(
+      [] { return "a calibration sample"; },
+      [&] {
+        return make_probe(graph, calibration, total_macs(recipe.layers, sizes), *host, workers);
+      });
   report.calibration_snr_db = rescue_layers(graph, calibration, probe, sizes, recipe);
   report_repairs(recipe, report);
 }
@@ -108,14 +121,14 @@ void report_all_layers(const Graph& graph, std::vector<Layer> layers, const Bind
   report_layers(layers, sizes, report);
 }
 
-void report_model_as_it_came(const Graph& graph, CompileReport& report) {
+void report_model_as_it_came(const Graph& graph, const Bindings& example, CompileReport& report) {
   std::vector<Layer> layers = find_layers(graph);
   if (std::ranges::none_of(layers, &Layer::was_quantized)) return;
   std::erase_if(layers, [](const Layer& layer) { return layer.kind == Layer::Kind::kTable; });
   for (Layer& layer : layers) {
     if (layer.is_to_be_quantized()) layer.float_reason = "it is float in the source";
   }
-  report_all_layers(graph, layers, typical_sizes(graph), report);
+  report_all_layers(graph, layers, typical_sizes(graph, example), report);
 }
 
 void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
@@ -128,25 +141,34 @@ void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileRepo
 
 }  // namespace
 
+void only_calibrate(const Graph& graph, const Backend& backend, const CompileOptions& options) {
+  gather_statistics(graph, empty_recipe(graph), backend, options);
+}
+
 void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
-              const CompileOptions& options, CompileReport& report) {
+              const CompileOptions& options, Bindings& example, CompileReport& report) {
   const Graph& graph = pipeline.graph();
   const std::optional<Scheme> scheme = scheme_of(options);
-  if (!scheme) return report_model_as_it_came(graph, report);
+  if (!scheme) return report_model_as_it_came(graph, example, report);
   warn_of_slow_scheme(*scheme, target, report);
 
   // With data, equalizing competes with smoothing at each tensor.
   if (scheme->dtype == DType::kI8 && !has_statistics(options)) pipeline.run("equalize", equalize);
-  const Bindings sizes = typical_sizes(graph);
-  Recipe recipe = {find_layers(graph)};
-  recipe.sites = find_sites(graph, recipe.layers);
+  Recipe recipe = empty_recipe(graph);
   keep_float(options.keep_float, recipe.layers);
+  std::optional<Calibration> calibration;
+  if (has_statistics(options)) {
+    calibration = gather_statistics(graph, recipe, backend, options);
+    example.merge(sizes_of_a_sample(graph, *calibration));
+  }
+  const Bindings sizes = typical_sizes(graph, example);
   apply_policy(graph, {*scheme, target.chain_bounded, has_statistics(options), sizes},
                recipe.layers);
-  if (has_statistics(options)) calibrate_recipe(graph, sizes, backend, options, recipe, report);
+  if (calibration) calibrate_recipe(graph, *calibration, sizes, backend, options, recipe, report);
+  calibration.reset();
 
-  begin_stage(options, "quantizing");
-  if (!has_statistics(options)) round_layers(graph, nullptr, options.threads, recipe);
+  const Workers workers = {options.threads, begin_stage(options, "quantizing")};
+  if (!has_statistics(options)) round_layers(graph, nullptr, workers, recipe);
   report_all_layers(graph, recipe.layers, sizes, report);
   pipeline.run("quantize", [&](const Graph& frozen) {
     return &frozen == &graph ? insert_quantization(frozen, recipe) : frozen;

@@ -9,7 +9,12 @@
 namespace quench {
 
 // `backend` runs the float model. Without a scheme, this only reports what came quantized.
+// `example` has the sizes of a typical call; those that it lacks are added from a calibration
+// sample.
 void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
-              const CompileOptions& options, CompileReport& report);
+              const CompileOptions& options, Bindings& example, CompileReport& report);
+
+// Saves the statistics that quantize() would.
+void only_calibrate(const Graph& graph, const Backend& backend, const CompileOptions& options);
 
 }  // namespace quench

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "api/model_state.h"
 #include "base/fail.h"
 #include "base/text.h"
@@ -16,18 +18,32 @@ void check_reach(const Queue& queue, std::span<const Tensor> tensors, std::strin
   }
 }
 
+void check_room(size_t room, const Graph& graph) {
+  if (room == graph.outputs.size()) return;
+  fail(ErrorCode::kInvalidInput, "there is room for {} outputs, but the model has {}", room,
+       graph.outputs.size());
+}
+
+void check_fit(const GraphOutput& output, const Tensor& result, const Tensor& room) {
+  if (room.dtype() == result.dtype() && room.shape() == result.shape()) return;
+  fail(ErrorCode::kInvalidInput, "output {} is {}{}, but the tensor for it is {}{}",
+       quote(output.name), name_of(result.dtype()), to_string(result.shape()),
+       name_of(room.dtype()), to_string(room.shape()));
+}
+
+void make_room(const Graph& graph, std::span<const Tensor> results,
+               std::span<std::optional<Tensor>> rooms) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!rooms[i]) rooms[i].emplace(results[i].dtype(), results[i].shape());
+    check_fit(graph.outputs[i], results[i], *rooms[i]);
+  }
+}
+
 void copy_results(Queue& queue, const Graph& graph, std::span<const Tensor> results,
                   std::span<Tensor> outputs) {
-  if (outputs.size() != results.size()) {
-    fail(ErrorCode::kInvalidInput, "there is room for {} outputs, but the model has {}",
-         outputs.size(), results.size());
-  }
+  check_room(outputs.size(), graph);
   for (size_t i = 0; i < results.size(); ++i) {
-    if (outputs[i].dtype() != results[i].dtype() || outputs[i].shape() != results[i].shape()) {
-      fail(ErrorCode::kInvalidInput, "output {} is {}{}, but the tensor for it is {}{}",
-           quote(graph.outputs[i].name), name_of(results[i].dtype()), to_string(results[i].shape()),
-           name_of(outputs[i].dtype()), to_string(outputs[i].shape()));
-    }
+    check_fit(graph.outputs[i], results[i], outputs[i]);
     queue.copy(outputs[i].mutable_data(), results[i].data(), results[i].byte_size());
   }
 }
@@ -42,13 +58,22 @@ struct Session::State {
     runner.set_hook([this](const StepRun& run) { audit->visit(run); });
   }
 
+  std::span<const Tensor> run(std::span<const Tensor> inputs,
+                              std::span<std::optional<Tensor>> rooms) {
+    const std::span<const Tensor> outputs = runner.run(inputs, rooms);
+    if (audit) audit->report();
+    return outputs;
+  }
+
   Model model;
   Runner runner;
   std::unique_ptr<Audit> audit;
 };
 
-Session::Session(const Model& model, int threads)
-    : state_(std::make_unique<State>(model, threads)) {}
+Session::Session(const Model& model, int threads) {
+  check_threads(threads);
+  state_ = std::make_unique<State>(model, threads);
+}
 Session::Session(Session&& other) noexcept = default;
 Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
@@ -56,9 +81,7 @@ Session::~Session() = default;
 int Session::threads() const { return state_->runner.threads(); }
 
 std::span<const Tensor> Session::run(std::span<const Tensor> inputs) {
-  const std::span<const Tensor> outputs = state_->runner.run(inputs);
-  if (state_->audit) state_->audit->report();
-  return outputs;
+  return state_->run(inputs, {});
 }
 
 std::span<const Tensor> Session::run_on_device(std::span<const Tensor> inputs, void* stream,
@@ -80,12 +103,26 @@ void Session::wait() {
   if (Queue* queue = state_->runner.queue()) queue->wait();
 }
 
+void Session::run(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> outputs) {
+  const Graph& graph = state_->model.state().plan.graph;
+  check_room(outputs.size(), graph);
+  const std::span<const Tensor> expected = state_->runner.expected_outputs(inputs);
+  make_room(graph, expected, outputs);
+  const std::span<const Tensor> results = state_->run(inputs, outputs.first(expected.size()));
+  if (expected.empty()) make_room(graph, results, outputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].size() > 0 && results[i].data() != outputs[i]->data())
+      std::memmove(outputs[i]->mutable_data(), results[i].data(), results[i].byte_size());
+  }
+}
+
 Record Session::run(const Record& inputs) {
   const Graph& graph = state_->model.state().plan.graph;
+  std::vector<std::optional<Tensor>> results(graph.outputs.size());
+  run(inputs_for(state_->model, inputs), results);
   Record outputs;
-  for (const Tensor& output : run(inputs_for(state_->model, inputs))) {
-    outputs.push_back({graph.outputs[outputs.size()].name, output.clone()});
-  }
+  for (const GraphOutput& output : graph.outputs)
+    outputs.push_back({output.name, std::move(*results[outputs.size()])});
   return outputs;
 }
 

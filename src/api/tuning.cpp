@@ -43,8 +43,8 @@ std::optional<Bindings> at_batch(const Graph& graph, Bindings sizes, int64_t bat
 }
 
 // A GPU's best kernels change with the batch far more than a CPU's do.
-std::vector<Bindings> sizes_to_tune(const Graph& graph, const Plan& plan) {
-  std::vector<Bindings> all = {sample_sizes(graph)};
+std::vector<Bindings> sizes_to_tune(const Graph& graph, const Plan& plan, const Bindings& example) {
+  std::vector<Bindings> all = {sample_sizes(graph, example)};
   for (const int64_t batch : kBatches) {
     const std::optional<Bindings> sizes =
         plan.accelerator ? at_batch(graph, all[0], batch) : std::nullopt;
@@ -53,8 +53,8 @@ std::vector<Bindings> sizes_to_tune(const Graph& graph, const Plan& plan) {
   return all;
 }
 
-TuningResult run_tuner(const Graph& graph, const Plan& plan, const CompileOptions& options,
-                       double seconds_spent) {
+TuningResult run_tuner(const Graph& graph, const Plan& plan, const Bindings& example,
+                       const CompileOptions& options, double seconds_spent) {
   TuningOptions tuning = {.threads = options.threads, .progress = begin_stage(options, "tuning")};
   const bool is_max = options.tune == "max";
   if (is_max) {
@@ -62,7 +62,7 @@ TuningResult run_tuner(const Graph& graph, const Plan& plan, const CompileOption
     tuning.seconds = 60;
   }
   std::vector<std::vector<Tensor>> input_sets;
-  for (const Bindings& sizes : sizes_to_tune(graph, plan))
+  for (const Bindings& sizes : sizes_to_tune(graph, plan, example))
     input_sets.push_back(sample_inputs(graph, sizes));
   if (!plan.accelerator) return tune(plan, input_sets[0], tuning);
   tuning.seconds = is_max ? 600 : std::max(kFastSeconds - seconds_spent, kFastSeconds / 2);
@@ -74,7 +74,7 @@ std::vector<Bindings> sizes_to_store(const Model& model) {
   const Model::State& state = model.state();
   std::vector<Bindings> all;
   try {
-    for (const Bindings& sizes : sizes_to_tune(state.file.graph, state.plan)) {
+    for (const Bindings& sizes : sizes_to_tune(state.file.graph, state.plan, state.example_sizes)) {
       Bindings with_run_time_sizes = sizes;
       assume_run_time_sizes(state.plan.graph, 0, with_run_time_sizes);
       const bool needs_run = with_run_time_sizes != sizes;
@@ -90,8 +90,8 @@ std::vector<Bindings> sizes_to_store(const Model& model) {
 
 }  // namespace
 
-Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& options,
-                  double seconds_spent, CompileReport& report) {
+Choices tune_plan(const Graph& graph, const Plan& plan, const Bindings& example,
+                  const CompileOptions& options, double seconds_spent, CompileReport& report) {
   const Accelerator* device = plan.accelerator.get();
   if (device != nullptr && !device->compiler_obstacle().empty()) {
     report.warnings.push_back("no kernels are compiled ahead: " + device->compiler_obstacle());
@@ -99,7 +99,7 @@ Choices tune_plan(const Graph& graph, const Plan& plan, const CompileOptions& op
   }
   if (options.tune == "off" || (device != nullptr && !device->obstacle().empty())) return {};
   try {
-    const TuningResult result = run_tuner(graph, plan, options, seconds_spent);
+    const TuningResult result = run_tuner(graph, plan, example, options, seconds_spent);
     report_tuning(result, report);
     return result.choices;
   } catch (const Error& error) {

@@ -26,6 +26,13 @@ class Faults {
     return address_of(&record(index));
   }
 
+  bool has_any() const {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      if (record(i).raised != 0) return true;
+    }
+    return false;
+  }
+
   // Fails for the first, and forgets them all. No kernel may be running.
   void report() {
     for (size_t i = 0; i < steps_.size(); ++i) {
@@ -114,6 +121,7 @@ class GpuQueue : public Queue {
 
   // Between calls, the session's own stream stands for all work so far.
   void run_in(void* stream, const std::function<void()>& work) override {
+    if (faults_.has_any()) with_context([] { return "an earlier run"; }, [&] { wait(); });
     const Stream borrowed(device_, stream);
     const auto hand_over = [&](const Stream& from, const Stream& to) {
       handover_.mark(from);

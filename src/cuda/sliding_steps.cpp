@@ -16,7 +16,8 @@ std::vector<StepCandidate> sliding_steps(const StepRequest& request) {
   // It is the best hope only where we have no tensor cores, as for narrow groups of floats.
   const bool is_plain = candidates.front().name.starts_with("conv plain");
   const std::vector<StepCandidate> rivals = cudnn_convolutions(request, *step);
-  candidates.insert(is_plain ? candidates.begin() + 1 : candidates.end(), rivals.begin(), rivals.end());
+  candidates.insert(is_plain ? candidates.begin() + 1 : candidates.end(), rivals.begin(),
+                    rivals.end());
   return candidates;
 }
 

@@ -90,7 +90,8 @@ bool Batches::read_record() {
   find_samples();
   uncut_.assign(record_.size(), {});
   for (size_t i = 0; i < record_.size(); ++i) {
-    if (!is_cut_[i]) uncut_[i] = record_[i].next(record_[i].shape.empty() ? 1 : record_[i].shape[0]);
+    if (!is_cut_[i])
+      uncut_[i] = record_[i].next(record_[i].shape.empty() ? 1 : record_[i].shape[0]);
   }
   return true;
 }
@@ -103,8 +104,7 @@ void Batches::find_samples() {
   for (size_t i = 0; i < nodes.size(); ++i) {
     const Input& input = *nodes[i]->as<Input>();
     // An array of the wrong rank is left whole, for the error to show its shape.
-    if (input.shape.empty() || record_[i].shape.size() != input.shape.size() ||
-        allowed_.high == 0)
+    if (input.shape.empty() || record_[i].shape.size() != input.shape.size() || allowed_.high == 0)
       continue;
     const int64_t samples = record_[i].shape[0];
     // Exporters may give each input a batch symbol of its own.
@@ -134,8 +134,8 @@ std::optional<Batch> Batches::next() {
   batch.rows = std::max(batch.samples, allowed_.low);
   const std::vector<const Node*> nodes = graph_.inputs();
   for (size_t i = 0; i < record_.size(); ++i) {
-    const Tensor part = converted(is_cut_[i] ? record_[i].next(batch.samples) : uncut_[i],
-                                  *nodes[i]->as<Input>());
+    const Tensor part =
+        converted(is_cut_[i] ? record_[i].next(batch.samples) : uncut_[i], *nodes[i]->as<Input>());
     std::vector<Tensor> pieces = {part};
     if (is_cut_[i]) pieces.resize(1 + batch.rows - batch.samples, part.rows(batch.samples - 1, 1));
     batch.inputs.push_back(pieces.size() == 1 ? pieces[0] : concatenate(pieces, 0));

@@ -66,8 +66,7 @@ std::vector<Array> read_column(const Column& column, int64_t index, ReadFile<Arr
   const auto found = std::ranges::find(record, *column.name, &Array::name);
   if (found == record.end()) {
     fail(ErrorCode::kInvalidInput, "{} has no array named {}; it has {}", quote(path.string()),
-         quote(*column.name),
-         record.empty() ? "none" : join(record, ", ", [](const Array& array) {
+         quote(*column.name), record.empty() ? "none" : join(record, ", ", [](const Array& array) {
            return quote(array.name);
          }));
   }
@@ -85,7 +84,8 @@ std::vector<Array> read_column(const Column& column, int64_t index, ReadFile<Arr
 }
 
 template <class Array>
-std::vector<Array> join_columns(std::span<const Column> columns, int64_t index, ReadFile<Array> read) {
+std::vector<Array> join_columns(std::span<const Column> columns, int64_t index,
+                                ReadFile<Array> read) {
   std::vector<Array> record;
   std::map<std::string, const Column*> origins;
   for (const Column& column : columns) {
@@ -111,7 +111,8 @@ class Dataset::Source {
   }
 
   Record read(int64_t index) const {
-    return columns_.empty() ? records_[index] : join_columns(columns_, index, data::read_record_file);
+    return columns_.empty() ? records_[index]
+                            : join_columns(columns_, index, data::read_record_file);
   }
 
   std::vector<data::ArrayStream> stream(int64_t index) const {

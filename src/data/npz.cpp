@@ -97,6 +97,11 @@ std::vector<ArrayStream> stream_npz(const SharedBytes& mapped) {
 
 }  // namespace data
 
+Tensor in_numpy_type(const Tensor& tensor) {
+  const bool is_missing = tensor.dtype() == DType::kBF16 || tensor.dtype() == DType::kE4M3;
+  return is_missing ? cast(tensor, DType::kF32) : tensor;
+}
+
 void write_npz(const std::filesystem::path& path, std::span<const NamedTensor> arrays) {
   data::ZipWriter archive(path);
   std::set<std::string_view> seen;
@@ -104,10 +109,7 @@ void write_npz(const std::filesystem::path& path, std::span<const NamedTensor> a
     const auto add = [&] {
       if (!seen.insert(array.name).second)
         fail(ErrorCode::kInvalidArgument, "the name is repeated");
-      // NumPy has neither bfloat16 nor FP8; float32 holds every such value exactly.
-      const bool widen =
-          array.tensor.dtype() == DType::kBF16 || array.tensor.dtype() == DType::kE4M3;
-      const Tensor tensor = widen ? cast(array.tensor, DType::kF32) : array.tensor;
+      const Tensor tensor = in_numpy_type(array.tensor);
       const std::string header = data::format_npy_header(tensor.dtype(), tensor.shape());
       archive.add(array.name + ".npy",
                   {std::as_bytes(std::span(header)), {tensor.data(), tensor.byte_size()}});

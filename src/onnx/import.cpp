@@ -68,7 +68,7 @@ class Importer {
       guesses.rewind();
       if (std::optional<Graph> graph = attempt(guesses))
         return {std::move(*graph), library_.tensors.total_bytes(), inputs_.frozen,
-                warnings_on(guesses)};
+                warnings_on(guesses), library_.tensors.locations()};
     }
   }
 
@@ -126,6 +126,17 @@ class Importer {
   std::vector<Check> settled_;
 };
 
+ImportedModel import_with(const SharedBytes& file, TensorReader tensors,
+                          const ShapeRequests& requests) {
+  refuse_other_formats(file.text());
+  Library library(parse_model(file.text()), tensors);
+  Importer importer(library, requests);
+  ImportedModel model =
+      Guesses::search([&](Guesses& guesses) { return importer.translate(guesses); });
+  verify(model.graph);
+  return model;
+}
+
 }  // namespace
 
 std::vector<std::string> operator_names() {
@@ -139,16 +150,13 @@ std::vector<std::string> operator_names() {
 ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests) {
   const SharedBytes file = map_file(path);
   return with_context([&] { return quote(path.string()); },
-                      [&] {
-                        refuse_other_formats(file.text());
-                        TensorReader tensors(file, path);
-                        Library library(parse_model(file.text()), tensors);
-                        Importer importer(library, requests);
-                        ImportedModel model = Guesses::search(
-                            [&](Guesses& guesses) { return importer.translate(guesses); });
-                        verify(model.graph);
-                        return model;
-                      });
+                      [&] { return import_with(file, {file, path}, requests); });
+}
+
+ImportedModel import_model(const SharedBytes& model,
+                           std::map<std::string, SharedBytes> external_data,
+                           const ShapeRequests& requests) {
+  return import_with(model, {model, std::move(external_data)}, requests);
 }
 
 }  // namespace quench::onnx

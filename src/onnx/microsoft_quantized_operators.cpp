@@ -100,10 +100,10 @@ Results q_attention(Builder& /*b*/, const OnnxNode& node) {
   const Value x = node.input(0);
   const Value weights = node.input(1);
   need_rank(weights, 2);
-  const Value all = scaled_product(x, {scalar_input(node, 3), zero_point_input(node, 6, x)}, weights,
-                                   {node.input(4), zero_point_input(node, 7, weights)});
-  const OnnxNode plain = node.with_inputs(
-      {{}, {}, node.input(2), optional_input(node, 5), optional_input(node, 8)});
+  const Value all = scaled_product(x, {scalar_input(node, 3), zero_point_input(node, 6, x)},
+                                   weights, {node.input(4), zero_point_input(node, 7, weights)});
+  const OnnxNode plain =
+      node.with_inputs({{}, {}, node.input(2), optional_input(node, 5), optional_input(node, 8)});
   return attention_of_projections(plain, all, node.input(3).dtype());
 }
 
@@ -119,8 +119,8 @@ Results q_embed_layer_normalization(Builder& b, const OnnxNode& node) {
   return translate_as("com.microsoft.EmbedLayerNormalization", b, node.with_inputs(inputs));
 }
 
-// Runs in float, since a loop takes only plain constants as weights. Its weights are [directions, depth, 4 * hidden], with a scale for each direction,
-// or for each of their columns.
+// Runs in float, since a loop takes only plain constants as weights. Its weights are [directions,
+// depth, 4 * hidden], with a scale for each direction, or for each of their columns.
 Results dynamic_quantize_lstm(Builder& b, const OnnxNode& node) {
   std::vector<Value> inputs;
   for (size_t i = 0; i < 8; ++i) inputs.push_back(optional_input(node, i));

@@ -75,7 +75,8 @@ Value positions_of_maxima(const OnnxNode& node, const Sliding& sliding, Value x,
 Results max_pool(Builder& /*b*/, const OnnxNode& node) {
   const Sliding sliding = pool_sliding(node);
   const DType dtype = node.input(0).dtype();
-  const Value x = dtype == DType::kU8 || dtype == DType::kI8 ? node.input(0) : widened(node.input(0));
+  const Value x =
+      dtype == DType::kU8 || dtype == DType::kI8 ? node.input(0) : widened(node.input(0));
   const Value maxima = pool(kMax, sliding, x);
   const Value y = cast(maxima, dtype);
   if (!node.has_output(1)) return y;

@@ -14,8 +14,9 @@ using enum ScalarOp;
 template <class Kind>
 Value scaled(Value x, const Scaling& scaling) {
   Builder& b = x.builder();
-  Shape shape = broadcast_shapes(
-      b, broadcast_shapes(b, scaling.scale.shape(), scaling.zero_point.shape()), Shape(x.rank(), 1));
+  Shape shape =
+      broadcast_shapes(b, broadcast_shapes(b, scaling.scale.shape(), scaling.zero_point.shape()),
+                       Shape(x.rank(), 1));
   if (std::ssize(shape) != x.rank()) {
     fail(ErrorCode::kInvalidModel, "scales of the shape {} do not fit the shape {}",
          to_string(shape), to_string(x.shape()));

@@ -111,10 +111,13 @@ int32_t data_type_of(DType dtype) {
 
 SharedBytes TensorReader::external_bytes(const TensorProto& proto, size_t expected_size) {
   const auto location = proto.external_data.find("location");
-  const fs::path path =
-      locate(location == proto.external_data.end() ? "" : location->second, path_);
-  if (!external_files_.contains(path)) external_files_.emplace(path, map_file(path));
-  const SharedBytes& file = external_files_.at(path);
+  const std::string name(location == proto.external_data.end() ? "" : location->second);
+  if (path_.empty() && !external_files_.contains(name))
+    fail(ErrorCode::kInvalidModel, "its data is in the file {}; compile the model from its path",
+         quote(name));
+  const fs::path path = path_.empty() ? fs::path(name) : locate(name, path_);
+  if (!external_files_.contains(name)) external_files_.emplace(name, map_file(path));
+  const SharedBytes& file = external_files_.at(name);
   const size_t offset = number_in(proto, "offset", 0);
   const size_t length = number_in(proto, "length", expected_size);
   if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
@@ -171,8 +174,14 @@ Tensor TensorReader::read(const SparseTensorProto& proto) {
 
 size_t TensorReader::total_bytes() const {
   size_t total = file_.bytes.size();
-  for (const auto& [path, file] : external_files_) total += file.bytes.size();
+  for (const auto& [location, file] : external_files_) total += file.bytes.size();
   return total;
+}
+
+std::vector<std::string> TensorReader::locations() const {
+  std::vector<std::string> all;
+  for (const auto& [location, file] : external_files_) all.push_back(location);
+  return all;
 }
 
 NamedTensor read_tensor_file(const fs::path& path) {

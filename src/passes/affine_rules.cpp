@@ -62,7 +62,8 @@ Rewrite fold_scale_into_norm(const Match& m) {
 Rewrite fold_shift_into_norm(const Match& m) {
   if (!m.root.is(kSubtract)) return {};
   const std::optional<Tensor> shift = constant_per_column(m.root.operand(1));
-  const std::optional<AffineNorm> norm = shift ? as_affine_norm(m, m.root.operand(0)) : std::nullopt;
+  const std::optional<AffineNorm> norm =
+      shift ? as_affine_norm(m, m.root.operand(0)) : std::nullopt;
   if (!norm) return {};
   if (norm->has_other_users) return declined("the unshifted result is also used");
   const Value columns = m.root.builder().constant(*shift);

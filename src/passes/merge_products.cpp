@@ -60,7 +60,8 @@ std::optional<Projection> projection_at(const Graph& graph, const Node& node) {
     scales = *columns;
   }
   if (weights == nullptr) return std::nullopt;
-  return Projection{&node, *weights, scales, Tensor(DType::kF32, {weights->shape()[1]}), node.output};
+  return Projection{&node, *weights, scales, Tensor(DType::kF32, {weights->shape()[1]}),
+                    node.output};
 }
 
 // Siblings share their activations and the type of their weights.
@@ -85,7 +86,8 @@ std::map<Family, std::vector<Projection>> find_projections(const Graph& graph) {
     }
     const auto views = std::ranges::count_if(users[projection.result],
                                              [](const Node* user) { return is_view(user->op); });
-    if (views == uses[projection.result]) projections[{node.inputs[0], projection.weights.dtype()}].push_back(projection);
+    if (views == uses[projection.result])
+      projections[{node.inputs[0], projection.weights.dtype()}].push_back(projection);
   }
   std::erase_if(projections, [](const auto& entry) { return entry.second.size() < 2; });
   return projections;
@@ -107,7 +109,8 @@ void merge(Value x, std::span<const Projection> siblings, std::map<ValueId, Valu
   const Value matrix =
       scales.empty()
           ? b.constant(all)
-          : QuantizedWeights{all, concatenate(scales, 1), Tensor(all.dtype(), {1, 1})}.dequantized(b);
+          : QuantizedWeights{all, concatenate(scales, 1), Tensor(all.dtype(), {1, 1})}.dequantized(
+                b);
   const Value merged = matmul(x, matrix) + b.constant(concatenate(biases, 0));
   int64_t start = 0;
   for (const Projection& sibling : siblings) {
@@ -120,7 +123,8 @@ void merge(Value x, std::span<const Projection> siblings, std::map<ValueId, Valu
 
 Graph merge_products(const Graph& graph) {
   std::map<const Node*, std::vector<Projection>> by_first;
-  for (const auto& [family, siblings] : find_projections(graph)) by_first[siblings[0].product] = siblings;
+  for (const auto& [family, siblings] : find_projections(graph))
+    by_first[siblings[0].product] = siblings;
   std::map<ValueId, Value> results;
   return rebuild(graph, [&](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
     if (const auto family = by_first.find(&node); family != by_first.end())

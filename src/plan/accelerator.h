@@ -61,6 +61,7 @@ class Queue {
   virtual std::function<void()> record(const std::function<void()>& work) = 0;
 
   // Does `work` in the caller's stream, after all earlier work of this queue and before all later.
+  // Fails instead if earlier work is known to have met a bad index.
   virtual void run_in(void* stream, const std::function<void()>& work) = 0;
 
   // The device's time for each of `count` calls of `work` in a row. Waits.

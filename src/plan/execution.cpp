@@ -37,11 +37,28 @@ Execution::Execution(const Plan& plan, const Choices& choices, Workspace& worksp
   }
 }
 
-void Execution::run(std::span<const std::byte* const> inputs) {
+bool Execution::can_place(size_t output) const {
+  const ValueId value = outputs_[output];
+  return plan_.segments.size() == 1 && std::ranges::count(outputs_, value) == 1 &&
+         std::ranges::count(plan_.segments[0].buffers, value, &Buffer::value) == 1 &&
+         std::ranges::none_of(plan_.segments[0].pieces, [&](const Piece& piece) {
+           return piece.whole == value && std::ranges::count(outputs_, piece.value) > 0;
+         });
+}
+
+void Execution::place(const Segment& segment, ValueId value, std::byte* address) {
+  for (const Piece& piece : segment.pieces) {
+    if (piece.whole == value)
+      addresses_[piece.value] = address + (addresses_[piece.value] - addresses_[value]);
+  }
+  addresses_[value] = address;
+}
+
+void Execution::run(std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs) {
   for (size_t i = 0; i < inputs_.size(); ++i) addresses_[inputs_[i]] = inputs[i];
   for (size_t i = 0; i < states_.size(); ++i) {
     const Segment& segment = plan_.segments[i];
-    run_segment(segment, states_[i]);
+    run_segment(segment, states_[i], outputs);
     if (!segment.barrier) continue;
     with_context([&] { return "node " + label_of(plan_.graph.nodes[*segment.barrier].sources); },
                  [&] { states_[i].barrier->run(addresses_); });
@@ -62,12 +79,16 @@ BoundSegment& Execution::bind(const Segment& segment, SegmentState& state) {
   return state.recent.front();
 }
 
-void Execution::run_segment(const Segment& segment, SegmentState& state) {
+void Execution::run_segment(const Segment& segment, SegmentState& state,
+                            std::span<std::byte* const> outputs) {
   BoundSegment& bound = bind(segment, state);
   const std::byte* arena = workspace_.arena.reserve(bound.arena_bytes);
   const std::byte* kept = state.kept->reserve(bound.kept_bytes);
   for (const BoundSegment::Place& place : bound.places)
     addresses_[place.value] = (place.is_kept ? kept : arena) + place.offset;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] != nullptr) place(segment, outputs_[i], outputs[i]);
+  }
   for (size_t i = 0; i < segment.generated.size(); ++i)
     addresses_[segment.generated[i]] = bound.generated[i].data();
   if (workspace_.queue && !workspace_.hook) return replay(segment, bound);

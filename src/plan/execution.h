@@ -14,7 +14,10 @@ class Execution {
   Execution(const Plan& plan, const Choices& choices, Workspace& workspace);
 
   // A segment at sizes that it had lately allocates nothing.
-  void run(std::span<const std::byte* const> inputs);
+  // Those of `outputs` that are not null are where to compute them; see can_place().
+  void run(std::span<const std::byte* const> inputs, std::span<std::byte* const> outputs = {});
+  // Whether the output is memory of its own that steps write, with no barrier in the plan.
+  bool can_place(size_t output) const;
   // It stays there until the next run of this execution.
   const std::byte* output(size_t index) const { return addresses_[outputs_[index]]; }
 
@@ -31,7 +34,9 @@ class Execution {
   };
 
   BoundSegment& bind(const Segment& segment, SegmentState& state);
-  void run_segment(const Segment& segment, SegmentState& state);
+  void run_segment(const Segment& segment, SegmentState& state,
+                   std::span<std::byte* const> outputs);
+  void place(const Segment& segment, ValueId value, std::byte* address);
   void replay(const Segment& segment, BoundSegment& bound);
   // It is valid until the next call.
   Launch launch_of(const Step& step, Fault& fault);

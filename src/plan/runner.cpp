@@ -9,17 +9,44 @@ namespace {
 
 constexpr size_t kMostShapes = 64;
 
+bool overlap(const Tensor& a, const Tensor& b) {
+  return std::less()(a.data(), b.data() + b.byte_size()) &&
+         std::less()(b.data(), a.data() + a.byte_size());
+}
+
 }  // namespace
 
-std::span<const Tensor> Runner::run(std::span<const Tensor> inputs) {
+std::span<const Tensor> Runner::expected_outputs(std::span<const Tensor> inputs) {
+  if (plan_.segments.size() > 1) return {};
+  const Shaped& shaped = find_shapes(inputs);
+  return shaped.has_run ? shaped.outputs : std::span<const Tensor>();
+}
+
+void Runner::choose_places(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> rooms) {
+  places_.clear();
+  if (workspace_.queue) return;
+  for (std::optional<Tensor>& room : rooms) {
+    const auto meets = [&](const Tensor& other) { return overlap(*room, other); };
+    const bool is_free = room && execution_.can_place(places_.size()) && !workspace_.holds(*room) &&
+                         std::ranges::none_of(inputs, meets) &&
+                         std::ranges::none_of(rooms, [&](const auto& other) {
+                           return &other != &room && other && meets(*other);
+                         });
+    places_.push_back(is_free ? room->mutable_data() : nullptr);
+  }
+}
+
+std::span<const Tensor> Runner::run(std::span<const Tensor> inputs,
+                                    std::span<std::optional<Tensor>> rooms) {
   if (!workspace_.queue &&
       std::ranges::any_of(inputs, [&](const Tensor& input) { return workspace_.holds(input); })) {
     std::vector<Tensor> copies;
     for (const Tensor& input : inputs)
       copies.push_back(workspace_.holds(input) ? input.clone() : input);
-    return run(copies);
+    return run(copies, rooms);
   }
   Shaped& shaped = find_shapes(inputs);
+  choose_places(inputs, rooms);
   addresses_.clear();
   if (workspace_.queue) {
     transfers_.upload(inputs, addresses_);
@@ -41,8 +68,9 @@ std::span<const Tensor> Runner::run_on_device(std::span<const Tensor> inputs) {
 
 void Runner::execute(Shaped& shaped) {
   for (const auto& [symbol, size] : shaped.sizes) workspace_.sizes[symbol] = size;
-  execution_.run(addresses_);
+  execution_.run(addresses_, places_);
   for (size_t i = 0; i < shaped.outputs.size(); ++i) point_at_output(i, shaped.outputs[i]);
+  shaped.has_run = true;
 }
 
 Runner::Shaped& Runner::find_shapes(std::span<const Tensor> inputs) {

@@ -20,7 +20,12 @@ class Runner {
 
   // Takes the inputs in the graph's order. The outputs are valid until the next run. At sizes that
   // were seen lately, nothing is allocated, unless an input is an earlier output: that is copied.
-  std::span<const Tensor> run(std::span<const Tensor> inputs);
+  // `rooms` must fit expected_outputs(). Where it can, it computes the outputs in them.
+  std::span<const Tensor> run(std::span<const Tensor> inputs,
+                              std::span<std::optional<Tensor>> rooms = {});
+  // Of a run on inputs like these, if a recent one shows their types and shapes; else none. Their
+  // elements are not to be read.
+  std::span<const Tensor> expected_outputs(std::span<const Tensor> inputs);
 
   // Null on the CPU.
   Queue* queue() const { return workspace_.queue.get(); }
@@ -32,9 +37,12 @@ class Runner {
     std::vector<std::pair<DType, Extents>> types;
     Bindings sizes;
     std::vector<Tensor> outputs;
+    bool has_run = false;
   };
 
-  // On the inputs at `addresses_`.
+  void choose_places(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> rooms);
+
+  // On the inputs at `addresses_`, to the outputs at `places_`.
   void execute(Shaped& shaped);
   Shaped& find_shapes(std::span<const Tensor> inputs);
   void point_at_output(size_t index, Tensor& tensor) const;
@@ -46,6 +54,8 @@ class Runner {
   // The last used first.
   std::list<Shaped> recent_;
   std::vector<const std::byte*> addresses_;
+  // For each output, or none.
+  std::vector<std::byte*> places_;
 };
 
 }  // namespace quench

@@ -10,7 +10,8 @@ namespace quench {
 
 class Moments {
  public:
-  // For the MatMul or Conv `layer`, whose inputs are divided by the gains, if any: K for each group.
+  // For the MatMul or Conv `layer`, whose inputs are divided by the gains, if any: K for each
+  // group.
   Moments(const Graph& graph, const Node& layer, std::span<const float> gains);
 
   // What it takes at most.

@@ -19,7 +19,8 @@ Value zero_points(Value scales, DType dtype, double value) {
 
 Value round_trip(Value x, const Extents& blocks, Value scales, Value offsets) {
   Builder& b = x.builder();
-  return b.add(Dequantize{blocks}, {b.add(Quantize{blocks}, {x, scales, offsets}), scales, offsets});
+  return b.add(Dequantize{blocks},
+               {b.add(Quantize{blocks}, {x, scales, offsets}), scales, offsets});
 }
 
 // Whether `x` comes out of a ReLU.
@@ -57,8 +58,8 @@ Value rounded_by_samples(Value x, DType dtype) {
   const double limit = dtype != DType::kU8 ? Float8::kLargest : is_signed ? 127 : 255;
   Extents positions;
   for (int axis = 1; axis < x.rank(); ++axis) positions.push_back(axis);
-  const Value scales = along_axes(x.builder().add(RowScale{.limit = limit}, {x}), positions,
-                                  Reduce{ScalarOp::kMax});
+  const Value scales =
+      along_axes(x.builder().add(RowScale{.limit = limit}, {x}), positions, Reduce{ScalarOp::kMax});
   Extents blocks(x.rank(), 0);
   blocks[0] = 1;
   return round_trip(x, blocks, scales, zero_points(scales, dtype, is_signed ? 128 : 0));
@@ -87,8 +88,8 @@ Value dequantized_lookup(const RoundedTable& table, Value indices) {
   Builder& b = indices.builder();
   const Value bytes = gather(b.constant(table.values), indices, 0);
   const Value scales = gather(b.constant(table.scales), indices, 0);
-  const Value rows = b.add(Dequantize{blocks_by_rows(bytes)},
-                           {bytes, scales, zero_points(scales, DType::kI8, 0)});
+  const Value rows =
+      b.add(Dequantize{blocks_by_rows(bytes)}, {bytes, scales, zero_points(scales, DType::kI8, 0)});
   return table.factors.empty() ? rows : rows * row_constant(b, table.factors);
 }
 

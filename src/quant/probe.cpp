@@ -43,6 +43,8 @@ double OutputProbe::snr_db(const Graph& candidate) const {
   Watcher watcher(candidate, outputs, backend_, options_.threads);
   std::vector<ErrorEnergy> energies(outputs.size());
   for (const Case& known : cases_) {
+    // How many trials there will be is not known, but the caller may want to stop.
+    if (options_.progress) options_.progress(0);
     const std::span<const Tensor> results = watcher.run(known.batch.inputs);
     const Tensor* mask = mask_in(known.batch, candidate, options_.mask);
     for (size_t i = 0; i < results.size(); ++i) {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "quant/parallel.h"
 #include "quant/smoothing.h"
 
 namespace quench {
@@ -73,7 +72,7 @@ std::vector<size_t> Recipe::static_layers(const Site& site) const {
 }
 
 void choose_encodings(const Graph& graph, const Calibration& calibration, RangeMethod method,
-                      int threads, Recipe& recipe) {
+                      const Workers& workers, Recipe& recipe) {
   std::vector<size_t> wanted;
   for (size_t i = 0; i < recipe.sites.size(); ++i) {
     const Site& site = recipe.sites[i];
@@ -87,8 +86,7 @@ void choose_encodings(const Graph& graph, const Calibration& calibration, RangeM
     }
   }
   for (const size_t index : wanted) recipe.encodings[index] = {};
-  ThreadPool pool(threads);
-  for_each_index(pool, wanted.size(), [&](size_t i) {
+  for_each_index(workers, wanted.size(), [&](size_t i) {
     const size_t index = wanted[i];
     recipe.encodings.at(index) =
         encode_site(graph, recipe, recipe.sites[index], calibration.tensors[index], method);
@@ -112,7 +110,8 @@ void round_layer(const Graph& graph, const Calibration* calibration, size_t inde
   recipe.rounded[index] = std::move(rounded);
 }
 
-void round_layers(const Graph& graph, const Calibration* calibration, int threads, Recipe& recipe) {
+void round_layers(const Graph& graph, const Calibration* calibration, const Workers& workers,
+                  Recipe& recipe) {
   const size_t count = recipe.layers.size();
   recipe.rounded.resize(count);
   // Without data, layers that share weights share their rounding too.
@@ -124,8 +123,7 @@ void round_layers(const Graph& graph, const Calibration* calibration, int thread
     const std::pair key = {graph.producer(layer.result).inputs[1], layer.is_chain_bounded()};
     twins[i] = calibration != nullptr ? i : firsts.try_emplace(key, i).first->second;
   }
-  ThreadPool pool(threads);
-  for_each_index(pool, count, [&](size_t i) {
+  for_each_index(workers, count, [&](size_t i) {
     if (twins[i] == i) round_layer(graph, calibration, i, recipe);
   });
   for (size_t i = 0; i < count; ++i) {

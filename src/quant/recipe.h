@@ -3,6 +3,7 @@
 
 #include "quant/calibrate.h"
 #include "quant/choose_encoding.h"
+#include "quant/parallel.h"
 #include "quant/rounding.h"
 #include "quant/tables.h"
 
@@ -27,12 +28,13 @@ struct Recipe {
 // Gives run-time scales to the layers whose activations the calibration shows no range of, and
 // encodings to the sites of the other static ones.
 void choose_encodings(const Graph& graph, const Calibration& calibration, RangeMethod method,
-                      int threads, Recipe& recipe);
+                      const Workers& workers, Recipe& recipe);
 
 // Smooths one product, rounds its weights to nearest and corrects its bias. There may be no
 // calibration.
 void round_layer(const Graph& graph, const Calibration* calibration, size_t index, Recipe& recipe);
 // All products and tables that are to be quantized.
-void round_layers(const Graph& graph, const Calibration* calibration, int threads, Recipe& recipe);
+void round_layers(const Graph& graph, const Calibration* calibration, const Workers& workers,
+                  Recipe& recipe);
 
 }  // namespace quench

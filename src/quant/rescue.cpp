@@ -22,8 +22,10 @@ constexpr double kLeastTinyGainDb = 0.7;
 constexpr double kLeastGainDb = 3;
 constexpr double kLargestFloatShare = 0.05;
 constexpr int kMostRounds = 4;
+// No further round starts after this many runs of the probe.
+constexpr size_t kMostTrials = 32;
 // For one run of the probe.
-constexpr double kProbeMacs = 4e10;
+constexpr double kProbeMacs = 1e11;
 constexpr double kFewestProbes = 4;
 
 // Whether the model would otherwise run a whole batch for each sample.
@@ -70,7 +72,7 @@ class Rescue {
 
   double run() {
     for (int round = 0; round < kMostRounds && snr_with(layers_) < kGoodDb; ++round) {
-      if (!spare_culprits()) break;
+      if (trials_ >= kMostTrials || !spare_culprits()) break;
     }
     if (snr_with(layers_) < kGoodDb) spare_tiny_layers();
     return snr_with(layers_);
@@ -79,6 +81,7 @@ class Rescue {
  private:
   double snr_with(std::span<const size_t> layers) {
     const auto [known, is_new] = measured_.try_emplace({layers.begin(), layers.end()});
+    trials_ += is_new;
     if (is_new) known->second = probe_.snr_db(insert_quantization(graph_, recipe_, layers));
     return known->second;
   }
@@ -159,6 +162,7 @@ class Rescue {
   const Bindings& sizes_;
   Recipe& recipe_;
   double spare_macs_ = 0;
+  size_t trials_ = 0;
   // Spared layers stay in this list, so that its halves are those that were measured before.
   std::vector<size_t> layers_;
   std::map<std::vector<size_t>, double> measured_;
@@ -167,7 +171,7 @@ class Rescue {
 }  // namespace
 
 OutputProbe make_probe(const Graph& graph, const Calibration& calibration, double macs,
-                       const Backend& backend, int threads) {
+                       const Backend& backend, const Workers& workers) {
   std::vector<Record> samples;
   for (const auto& [hash, sample] : calibration.probes) samples.push_back(sample);
   if (should_join(graph, samples)) samples = {joined(samples)};
@@ -176,7 +180,7 @@ OutputProbe make_probe(const Graph& graph, const Calibration& calibration, doubl
   return {graph,
           Dataset(std::move(samples)),
           backend,
-          {threads, calibration.mask},
+          {workers.threads, calibration.mask, workers.progress},
           static_cast<int64_t>(count)};
 }
 

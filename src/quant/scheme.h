@@ -23,8 +23,8 @@ struct Scheme {
 };
 
 inline constexpr Scheme kSchemes[] = {
-    {"int8", DType::kI8, Scaling::kRunTime},     {"int8-static", DType::kI8, Scaling::kStatic},
-    {"int8-weight", DType::kI8, Scaling::kNone}, {"fp8", DType::kE4M3, Scaling::kRunTime},
+    {"int8", DType::kI8, Scaling::kRunTime},        {"int8-static", DType::kI8, Scaling::kStatic},
+    {"int8-weight", DType::kI8, Scaling::kNone},    {"fp8", DType::kE4M3, Scaling::kRunTime},
     {"fp8-static", DType::kE4M3, Scaling::kStatic},
 };
 

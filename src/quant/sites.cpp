@@ -50,7 +50,10 @@ std::vector<bool> exposed_values(const Graph& graph) {
 class SiteFinder {
  public:
   SiteFinder(const Graph& graph, std::span<const Layer> layers)
-      : graph_(graph), layers_(layers), uses_(graph.use_counts()), exposed_(exposed_values(graph)) {}
+      : graph_(graph),
+        layers_(layers),
+        uses_(graph.use_counts()),
+        exposed_(exposed_values(graph)) {}
 
   std::vector<Site> find() {
     for (size_t i = 0; i < layers_.size(); ++i) {

@@ -12,9 +12,9 @@ std::vector<float> row_norms(const Tensor& matrix);
 // Each over the median of those that are not zero; at least `smallest`, and far from overflow.
 std::vector<float> relative_sizes(std::vector<float> sizes, float smallest);
 
-// The factors s for a product without static scales, or none. Several strengths compete with no smoothing
-// at all, each measured on samples that its factors were not taken from: which channels are large
-// often depends on the sample, and factors fitted to a few would harm the rest.
+// The factors s for a product without static scales, or none. Several strengths compete with no
+// smoothing at all, each measured on samples that its factors were not taken from: which channels
+// are large often depends on the sample, and factors fitted to a few would harm the rest.
 std::vector<float> choose_smoothing(const TensorStatistics& activations, const Tensor& weights,
                                     const Layer& layer);
 

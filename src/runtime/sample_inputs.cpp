@@ -75,6 +75,24 @@ Bindings sample_sizes(const Graph& graph, const Bindings& given) {
        first_error->what());
 }
 
+Bindings open_sizes_in(const Graph& graph, const std::map<std::string, Extents>& shapes) {
+  Bindings sizes;
+  for (const Node* node : graph.inputs()) {
+    const Input& input = *node->as<Input>();
+    const auto example = shapes.find(input.name);
+    if (example == shapes.end() || example->second.size() != input.shape.size()) continue;
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      if (const std::string* symbol = input.shape[axis].symbol_name())
+        sizes.emplace(*symbol, example->second[axis]);
+    }
+  }
+  for (const SymbolRange& range : graph.ranges) {
+    if (const auto size = sizes.find(range.symbol); size != sizes.end())
+      size->second = std::clamp(size->second, range.low, range.high);
+  }
+  return sizes;
+}
+
 std::vector<Tensor> sample_inputs(const Graph& graph, const Bindings& sizes) {
   std::mt19937 random(1);
   std::vector<Tensor> inputs;

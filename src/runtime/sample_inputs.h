@@ -9,6 +9,9 @@ namespace quench {
 // or else the nearest that the graph accepts.
 Bindings sample_sizes(const Graph& graph, const Bindings& given = {});
 
+// The symbols' sizes in these shapes of inputs, by name, brought within the graph's ranges.
+Bindings open_sizes_in(const Graph& graph, const std::map<std::string, Extents>& shapes);
+
 // Seeded. Floats are normal, indices cover their table, and other integers and booleans are 1, as
 // in a mask that hides nothing.
 std::vector<Tensor> sample_inputs(const Graph& graph, const Bindings& sizes);

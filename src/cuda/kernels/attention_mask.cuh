@@ -106,7 +106,8 @@ class BlockMask {
     constexpr bool kIsCapped = Config::kSoftcap != 0;
     if constexpr (kIsCapped) {
 #pragma unroll
-      for (float& score : scores) score = tanhf(score * (Config::kScale / (kIsCapped ? Config::kSoftcap : 1)));
+      for (float& score : scores)
+        score = tanhf(score * (Config::kScale / (kIsCapped ? Config::kSoftcap : 1)));
     }
     if constexpr (!kScaledLate) {
       first_.apply<Config::kMaskReplaces && !kHasSecond>(
@@ -130,7 +131,8 @@ class BlockMask {
 #pragma unroll
     for (int i = first_key / 2; i < end_key / 2; ++i) {
       // With the lane's offset on the right, the left is a constant.
-      if (key_of(i, 0) >= seen_by(query_of(at_, i, lane)) - key_of(0, lane)) scores[i] = -infinity();
+      if (key_of(i, 0) >= seen_by(query_of(at_, i, lane)) - key_of(0, lane))
+        scores[i] = -infinity();
     }
   }
 

@@ -64,7 +64,8 @@ struct Tokens {
       const int element = (start + threadIdx.x) % kChunks * kChunk;
       const bool inside = first + line < end && element < size;
       const i64 index = inside ? (first + line) * from.token + element : 0;
-      if (line < kLines) copy_async<16>(at(line, element), origin + sizeof(Element) * index, inside);
+      if (line < kLines)
+        copy_async<16>(at(line, element), origin + sizeof(Element) * index, inside);
     }
   }
 };
@@ -91,7 +92,8 @@ QUENCH_INLINE void score(float (&scores)[kKeys / 2], const Shared& shared, const
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       u32 k[4];
-      load_matrices(k, stage.keys.at(key + lane / 16 * 8 + lane % 8, depth + lane / 8 % 2 * kChunk));
+      load_matrices(k,
+                    stage.keys.at(key + lane / 16 * 8 + lane % 8, depth + lane / 8 % 2 * kChunk));
       multiply(&scores[key / 2], Fragment(q), Fragment(k));
     }
   }

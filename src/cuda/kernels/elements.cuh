@@ -45,7 +45,8 @@ QUENCH_INLINE T widen(T x) {
 
 // Signed byte i of `word`. It goes into a mantissa, since converting runs at a quarter of the rate.
 QUENCH_INLINE float byte_as_float(u32 word, int i) {
-  return __uint_as_float(__byte_perm(word ^ 0x80808080U, 0x4b000000U, 0x7440 + i)) - (0x1p23f + 128);
+  return __uint_as_float(__byte_perm(word ^ 0x80808080U, 0x4b000000U, 0x7440 + i)) -
+         (0x1p23f + 128);
 }
 
 // For GPUs without the instruction.

@@ -25,8 +25,7 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
     const Index row = Config::kOneRow ? 0 : across / runs * Config::kDown + item % Config::kDown;
     const Index run = Config::kOneRow ? item : across % runs;
     const bool wanted = run < runs && row < Index(parameters.rows);
-    finishers[i].begin(parameters.functor, row, run * Config::kRun,
-                       columns, wanted);
+    finishers[i].begin(parameters.functor, row, run * Config::kRun, columns, wanted);
   }
   const int no_sums[Config::kRun] = {};
 #pragma unroll

@@ -94,7 +94,8 @@ class Epilogue {
           const bool same = Operand::kSpan != Span::kPerRow && line > 0;
           item<kIndex>(held_).values[line] =
               same ? item<kIndex>(held_).values[0]
-                   : load_for_row<kIndex, Operand>(arguments, row_ + row_offset(line), has_row(line));
+                   : load_for_row<kIndex, Operand>(arguments, row_ + row_offset(line),
+                                                   has_row(line));
         }
       }
     });
@@ -214,8 +215,8 @@ class Epilogue {
       } else if constexpr (kWholeRuns) {
         value = held.elements[unit][half][i];
       } else {
-        value = load_one<typename Operand::Element>(arguments_.operands[kIndex],
-                                                    index_in<Operand>(unit, half) + i, has(unit, half, i));
+        value = load_one<typename Operand::Element>(
+            arguments_.operands[kIndex], index_in<Operand>(unit, half) + i, has(unit, half, i));
       }
     });
     return x;
@@ -223,8 +224,7 @@ class Epilogue {
 
   // `left` is the run of `unit`, and `right` that of the next columns. Neighbouring rows swap one
   // each, so that eight lanes rather than four write side by side.
-  QUENCH_INLINE void store_lines(FirstRun left, FirstRun right, int unit,
-                                 int half) const {
+  QUENCH_INLINE void store_lines(FirstRun left, FirstRun right, int unit, int half) const {
     const bool odd = (lane_index() & 4) != 0;
 #pragma unroll
     for (int i = 0; i < left.kWords; ++i) {

@@ -39,8 +39,8 @@ using Weights = Run<Weight, 16>[2];
 using Activations = Run<Element, 16>[kBlocks];
 
 template <class T, int kLines>
-QUENCH_INLINE void load_lines(Run<T, 16> (&runs)[kLines], const StridedMatrices& matrices, int first,
-                              int end, int k, int depth) {
+QUENCH_INLINE void load_lines(Run<T, 16> (&runs)[kLines], const StridedMatrices& matrices,
+                              int first, int end, int k, int depth) {
 #pragma unroll
   for (int i = 0; i < kLines; ++i) {
     const int line = first + 8 * i + lane_index() / 4;
@@ -99,8 +99,9 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
   const int row = first_row + threadIdx.x / 16;
   const int column = first_column + threadIdx.x % 16;
   Finisher<Functor, 1> finisher;
-  finisher.begin(parameters.functor, row, column, parameters.columns,
-                 threadIdx.x < 16 * Config::kRows && row < parameters.rows && column < parameters.columns);
+  finisher.begin(
+      parameters.functor, row, column, parameters.columns,
+      threadIdx.x < 16 * Config::kRows && row < parameters.rows && column < parameters.columns);
   float sums[kBlocks][4] = {};
 #pragma unroll 1
   for (int start = 0; start < parameters.depth; start += kAhead * kStride) {

@@ -26,7 +26,8 @@ struct alignas(16) Shared {
 template <class Element, int kZeroPoint>
 class PanelLoader {
  public:
-  QUENCH_INLINE PanelLoader(const StridedMatrices& matrices, int group, int batch, int first, int lines)
+  QUENCH_INLINE PanelLoader(const StridedMatrices& matrices, int group, int batch, int first,
+                            int lines)
       : matrices_(matrices),
         origin_(group * matrices.group + batch * matrices.batch + first * matrices.line),
         lines_(lines - first) {}
@@ -78,7 +79,8 @@ extern "C" __global__ void __launch_bounds__(256, 1)
 
   const int group = batch / parameters.group_size;
   const int within = batch % parameters.group_size;
-  PanelLoader<Config::Left, Config::kZeroPoint> a(parameters.a, group, within, first_row, parameters.rows);
+  PanelLoader<Config::Left, Config::kZeroPoint> a(parameters.a, group, within, first_row,
+                                                  parameters.rows);
   PanelLoader<Config::Right, 0> b(parameters.b, group, within, first_column, parameters.columns);
   a.load(0, parameters.depth);
   b.load(0, parameters.depth);

@@ -69,8 +69,9 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
   await_earlier_kernels();
 
   Finisher<Functor, 1> finisher;
-  finisher.begin(parameters.functor, batch * parameters.rows + first_row + member, column, parameters.columns,
-                 member < kRows && first_row + member < parameters.rows && column < parameters.columns);
+  finisher.begin(
+      parameters.functor, batch * parameters.rows + first_row + member, column, parameters.columns,
+      member < kRows && first_row + member < parameters.rows && column < parameters.columns);
   Sum sums[kRows] = {};
 #pragma unroll 1
   for (int start = member * kRun; start < parameters.depth; start += kAhead * kTeam * kRun) {
@@ -84,8 +85,9 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
     for (int i = 0; i < kAhead * kRows; ++i) {
       const int k = start + i / kRows * kTeam * kRun;
       const int row = first_row + i % kRows;
-      const auto a = load_run<Config::Left, kRun>(parameters.a.address, a_start + row * parameters.a.line + k,
-                                                  row < parameters.rows && k < parameters.depth);
+      const auto a =
+          load_run<Config::Left, kRun>(parameters.a.address, a_start + row * parameters.a.line + k,
+                                       row < parameters.rows && k < parameters.depth);
 #pragma unroll
       for (int j = 0; j < kRun; ++j) {
         sums[i % kRows] += (Sum(a[j]) - Config::kZeroPoint) * term_of(b[i / kRows], j);

@@ -42,7 +42,8 @@ class Row {
       }
     });
 #pragma unroll
-    for (int slot = 0; slot < Config::kHeldRuns; ++slot) load<kConstants>(slot, column_of(slot), earlier);
+    for (int slot = 0; slot < Config::kHeldRuns; ++slot)
+      load<kConstants>(slot, column_of(slot), earlier);
   }
 
   // Combines value_at(x) over the row, in a fixed order. Every thread gets the result.
@@ -121,7 +122,8 @@ class Row {
         decltype(what(start)) values[kRun];
 #pragma unroll
         for (int i = 0; i < kRun; ++i) values[i] = what(point_at(slot, column, i));
-        store_pieces<Output::kAlignment>(output, first + column, Run<Element, kRun>::of(values), exists_ && has(column));
+        store_pieces<Output::kAlignment>(output, first + column, Run<Element, kRun>::of(values),
+                                         exists_ && has(column));
       });
     }
   }
@@ -143,9 +145,11 @@ class Row {
       if constexpr (kVariesAlongRow<Operand> && Operand::kConstant == kConstants) {
         constexpr bool kShared = Operand::kSpan == Span::kPerColumn;
         item<kIndex>(held_).slots[slot] =
-            kShared && earlier != nullptr ? item<kIndex>(earlier->held_).slots[slot]
-                                          : load_operand<Operand, kRun>(arguments_->operands[kIndex],
- row_start<Operand>(*arguments_, start.row, columns) + column, has(column));
+            kShared && earlier != nullptr
+                ? item<kIndex>(earlier->held_).slots[slot]
+                : load_operand<Operand, kRun>(
+                      arguments_->operands[kIndex],
+                      row_start<Operand>(*arguments_, start.row, columns) + column, has(column));
       }
     });
   }
@@ -191,7 +195,8 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads)
     rows(const __grid_constant__ RowsParameters parameters) {
   let_next_kernel_start();
   const Index block = in_order(parameters.direction, blockIdx.x, gridDim.x);
-  const Index first = (block * (Config::kThreads / kTeam) + threadIdx.x / kTeam) * Config::kTeamRows;
+  const Index first =
+      (block * (Config::kThreads / kTeam) + threadIdx.x / kTeam) * Config::kTeamRows;
   Row held[Config::kTeamRows];
 #pragma unroll
   for (int i = 0; i < Config::kTeamRows; ++i) {

@@ -158,8 +158,8 @@ QUENCH_INLINE f64 gelu(f64 x) { return 0.5 * x * erfc(-0.70710678118654752 * x);
 // x * Phi(x). The polynomial is a minimax fit for log2 Phi(-|x|), good to 6e-8 in the result. With
 // erfcf, a TF32 product and its epilogue took three times as long as the product alone.
 QUENCH_INLINE float gelu(float x) {
-  constexpr float kTerms[] = {2.6932641e-5f, -1.31163833e-4f, -2.58559157e-4f, 7.20541971e-3f,
-                              -5.25809489e-2f, -0.459185392f, -1.15110719f, -1};
+  constexpr float kTerms[] = {2.6932641e-5f,   -1.31163833e-4f, -2.58559157e-4f, 7.20541971e-3f,
+                              -5.25809489e-2f, -0.459185392f,   -1.15110719f,    -1};
   float exponent = -1.73132628e-6f;
 #pragma unroll
   for (const float term : kTerms) exponent = fmaf(exponent, fabsf(x), term);

@@ -13,8 +13,7 @@ class OnlineSoftmax {
  public:
   // Turns a block of masked scores into weights, and rescales `sums` to match.
   template <int kSums>
-  QUENCH_INLINE void weigh(float (&scores)[kKeys / 2], Weights& weights,
-                           float (&sums)[kSums]) {
+  QUENCH_INLINE void weigh(float (&scores)[kKeys / 2], Weights& weights, float (&sums)[kSums]) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       // Two chains each, as one warp cannot otherwise keep its scheduler busy.

@@ -1,0 +1,56 @@
+"""Compiles a trained model into one file that runs faster.
+
+    model = quench.compile("vit.onnx", quant="int8", calib=batches)
+    model.save("vit.qnch")
+    outputs = quench.load("vit.qnch").run({"pixel_values": x})
+
+Importing this does not import PyTorch.
+"""
+
+from quench._core import version as __version__
+from quench.compiler import compile
+from quench.errors import (
+    Error,
+    FileError,
+    InputError,
+    ModelError,
+    QuenchWarning,
+    UnsupportedError,
+    UsageError,
+)
+from quench.measure import benchmark, evaluate
+from quench.model import Model, load
+from quench.reports import (
+    Estimate,
+    Evaluation,
+    LayerAgreement,
+    OutputAgreement,
+    Report,
+    Step,
+    TensorInfo,
+    Timing,
+)
+
+__all__ = [
+    "Error",
+    "Estimate",
+    "Evaluation",
+    "FileError",
+    "InputError",
+    "LayerAgreement",
+    "Model",
+    "ModelError",
+    "OutputAgreement",
+    "QuenchWarning",
+    "Report",
+    "Step",
+    "TensorInfo",
+    "Timing",
+    "UnsupportedError",
+    "UsageError",
+    "__version__",
+    "benchmark",
+    "compile",
+    "evaluate",
+    "load",
+]

@@ -1,0 +1,150 @@
+"""quench.compile()."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from quench import _core
+from quench.errors import QuenchWarning, UsageError
+from quench.frameworks import is_module, is_ray_dataset
+from quench.model import Model, StrPath
+from quench.reports import Report, TensorInfo
+from quench.samples import dataset_of, record_of
+from quench.signature import Signature
+from quench.sources import Source, onnx_source, watch_float_model
+
+
+def compile(
+    model: Any,
+    example_inputs: Any = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic: bool | None = None,
+    quant: str | None = None,
+    calib: Any = None,
+    target: str | None = None,
+    precision: str | None = None,
+    dim: Mapping[str, int | tuple[int, int]] | None = None,
+    shape: Mapping[str, Sequence[int]] | None = None,
+    tune: str = "fast",
+    effort: str = "normal",
+    ranges: str = "auto",
+    keep_float: str | Sequence[str] = (),
+    mask: str | None = None,
+    stats: StrPath | Sequence[StrPath] = (),
+    save_stats: StrPath | None = None,
+    dump: StrPath | None = None,
+    device: Any = None,
+    threads: int | None = None,
+    progress: Callable[[str, float], object] | None = None,
+) -> Model:
+    """Freezes, quantizes, fuses and tunes a model.
+
+    Args:
+        model: ONNX as a path, bytes or a ModelProto; a torch.nn.Module; or an ExportedProgram.
+        example_inputs: A typical call, at whose sizes the model is tuned: an array, a tuple of
+            positional arguments, or a dict of keyword arguments. A module needs it.
+        example_kwargs: Keyword arguments beside positional ones.
+        dynamic: Which of a module's sizes may change where it allows that. By default batches and
+            sequences; True adds those of images, and False fixes all.
+        quant: "none", "int8", "int8-static", "int8-weight", "fp8" or "fp8-static".
+        calib: Samples along axis 0: an array, a dict of arrays, a path, a DataLoader or any other
+            iterable of arrays, tuples or dicts; a function that is given the float model and
+            calls it in a loop; or a Ray Dataset, whose blocks the cluster's workers share.
+        target: "cpu", "cpu:avx2", "cpu:dot", "cuda" or "cuda:sm_90". By default "cuda" for
+            examples that are on a GPU, and otherwise "cpu".
+        dim: A size, or the least and the greatest, for each open size that it names.
+        progress: Called with a stage's name and the share of it that is done.
+
+    The other keywords mirror the flags of `quench compile`.
+    """
+    if is_module(model):
+        from quench.torch.modules import module_source
+
+        source = module_source(model, example_inputs, example_kwargs or {}, dynamic)
+    elif example_kwargs is not None or dynamic is not None:
+        raise UsageError(
+            "example_kwargs and dynamic are for PyTorch modules; for ONNX, use dim and shape"
+        )
+    else:
+        source = onnx_source(model)
+    options = options_of(
+        quant=quant,
+        target=target,
+        precision=precision,
+        dim=dim,
+        shape=shape,
+        tune=tune,
+        effort=effort,
+        ranges=ranges,
+        keep_float=keep_float,
+        mask=mask,
+        stats=stats,
+        save_stats=save_stats,
+        dump=dump,
+        device=device,
+        threads=threads,
+    )
+    if not is_module(model):
+        return compile_source(source, options, calib, example_inputs, progress)
+    compiled = compile_source(source, options, calib, None, progress)
+    compiled._call = {
+        "example_inputs": example_inputs,
+        "example_kwargs": example_kwargs,
+        "dynamic": dynamic,
+    }
+    return compiled
+
+
+def options_of(**given: Any) -> dict[str, Any]:
+    """Keywords of compile() in the forms that the compiled part takes."""
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in ("keep_float", "stats"):
+        if isinstance(options.get(name), (str, os.PathLike)):
+            options[name] = [options[name]]
+    if "dim" in options:
+        options["dim"] = {
+            name: size if isinstance(size, Sequence) else (size, size)
+            for name, size in options["dim"].items()
+        }
+    if "device" in options:
+        options["device"] = str(options["device"])
+    return options
+
+
+def compile_source(
+    source: Source,
+    options: dict[str, Any],
+    calib: Any = None,
+    example: Any = None,
+    progress: Callable[[str, float], object] | None = None,
+) -> Model:
+    defaults = dict(source.defaults)
+    if "target" in options:
+        defaults.pop("device", None)
+    options = defaults | options
+    with contextlib.ExitStack() as stack:
+        if calib is not None or example is not None:
+            inputs = [TensorInfo(**info) for info in _core.inputs_of(source.onnx, options)]
+        if example is not None:
+            options["example_shapes"] = {
+                name: list(x.shape) for name, x in record_of(example, inputs).items()
+            }
+        # GPTQ reads the samples again, so they have to come here.
+        if is_ray_dataset(calib) and options.get("effort") != "max":
+            from quench.ray import statistics_of
+
+            merged = stack.enter_context(statistics_of(calib, source.onnx, options, inputs))
+            options["stats"] = [*options.get("stats", []), merged]
+        elif calib is not None:
+            names = [info.name for info in inputs]
+            watch = source.watch or watch_float_model(source, options)
+            options["calib"] = stack.enter_context(
+                dataset_of(calib, inputs, source.signature or Signature(names, names), watch)
+            )
+        core, report = _core.compile(source.onnx, options, progress)
+    for warning in report["warnings"]:
+        warnings.warn(warning, QuenchWarning, stacklevel=3)
+    return Model(core, source.signature, Report(**report))

@@ -1,0 +1,31 @@
+"""Tells whose object something is, without importing anyone."""
+
+import sys
+from typing import Any
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_module(value: Any) -> bool:
+    """A torch.nn.Module or an ExportedProgram."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    return isinstance(value, torch.nn.Module) or type(value).__name__ == "ExportedProgram"
+
+
+def is_ray_dataset(value: Any) -> bool:
+    data = sys.modules.get("ray.data")
+    return data is not None and isinstance(value, data.Dataset)
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__array_interface__")
+
+
+def on_host(value: Any) -> Any:
+    """What the compiled part can borrow on the CPU."""
+    return value.detach().cpu() if is_tensor(value) else value

@@ -1,0 +1,1 @@
+"""Everything that imports PyTorch. Nothing here is for users to import."""

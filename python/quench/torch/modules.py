@@ -1,0 +1,221 @@
+"""A torch.nn.Module or an ExportedProgram as something to compile."""
+
+import contextlib
+import functools
+import inspect
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from quench.errors import QuenchWarning, UnsupportedError, UsageError
+from quench.samples import Record
+from quench.signature import Signature, leaves
+from quench.sources import Source
+from quench.torch import export
+from quench.torch.structure import Structure, tensors_in
+
+
+def module_source(
+    module: Any, example: Any, example_kwargs: Mapping[str, Any], dynamic: bool | None
+) -> Source:
+    export.check_installation()
+    is_program = not isinstance(module, torch.nn.Module)
+    if is_program and example is None and not example_kwargs and module.example_inputs:
+        example, example_kwargs = module.example_inputs
+    args, kwargs = _arguments(example, example_kwargs)
+    program, module = (
+        (module, module.module()) if is_program else (None, getattr(module, "_orig_mod", module))
+    )
+    signature = _signature_of(module, args, kwargs)
+    call = Structure((args, kwargs))
+    tensors = tensors_in((args, kwargs))
+    if len(tensors) != len(signature.inputs):
+        raise UsageError(
+            "the example inputs hold tensors in something other than lists, tuples and dicts"
+        )
+
+    with _in_eval_mode(module):
+        with torch.no_grad():
+            result = _call(module, call, [x.clone() for x in tensors])
+        signature.result = Structure(result, keep_objects=False)
+        for name in signature.result.opaque:
+            warnings.warn(
+                f"the result {name} is no tensor, and will be None", QuenchWarning, stacklevel=3
+            )
+        types = [x.dtype for x in tensors_in(result)]
+        if not types:
+            raise UnsupportedError("the module returns no tensor")
+        # Under autocast the graph is exported in full precision, and the outputs get eager's types.
+        flat = export.Flat(
+            module,
+            lambda m, xs: [
+                y.to(t) for y, t in zip(tensors_in(_call(m, call, xs)), types, strict=True)
+            ],
+        )
+        names = export.Names(signature.inputs, _output_names(signature))
+        open_axes = (
+            _axes_open_in(program)
+            if is_program and dynamic is None
+            else [_axes_to_open(x, dynamic) for x in tensors]
+        )
+        with export.exporting():
+            onnx, why_traced = _export(flat, tensors, open_axes, names)
+    if why_traced:
+        warnings.warn(
+            f"torch.export failed ({why_traced}), so the module was traced: its input sizes are "
+            "fixed, and so are Python branches on a tensor's values",
+            QuenchWarning,
+            stacklevel=3,
+        )
+    defaults = options_for(signature.inputs, tensors)
+    return Source(onnx, signature, functools.partial(_watch, module), defaults)
+
+
+def options_for(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
+    """Those that follow from the example inputs, and from autocast."""
+    options: dict[str, Any] = {
+        "example_shapes": {name: list(x.shape) for name, x in zip(names, tensors, strict=True)}
+    }
+    device = tensors[0].device if tensors else torch.device("cpu")
+    if device.type == "cuda":
+        options |= {"target": "cuda", "device": str(device)}
+    if precision := export.autocast_precision(device):
+        options["precision"] = precision
+    return options
+
+
+def _arguments(example: Any, kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if example is None and not kwargs:
+        raise UsageError("a module needs example inputs: quench.compile(module, (x,))")
+    if isinstance(example, Mapping):
+        return (), {**example, **kwargs}
+    if isinstance(example, (tuple, list)):
+        return tuple(example), dict(kwargs)
+    return () if example is None else (example,), dict(kwargs)
+
+
+def _call(module: Any, call: Structure, tensors: Sequence[Any]) -> Any:
+    args, kwargs = call.fill(tensors)
+    return module(*args, **kwargs)
+
+
+def _signature_of(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
+    try:
+        declared = list(inspect.signature(module.forward).parameters.values())
+    except ValueError:
+        declared = []
+    parameters = [
+        p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    parameters += [f"input_{i}" for i in range(len(parameters), len(args))]
+    arguments = {**dict(zip(parameters, args, strict=False)), **kwargs}
+    named = dict(leaf for name, value in arguments.items() for leaf in leaves(value, name))
+    return Signature(
+        inputs=[name for name, value in named.items() if isinstance(value, torch.Tensor)],
+        parameters=parameters,
+        constants={name: x for name, x in named.items() if not isinstance(x, torch.Tensor)},
+        optional={
+            p.name: p.default
+            for p in declared
+            if p.default is None or isinstance(p.default, (int, float, str))
+        },
+    )
+
+
+def _output_names(signature: Signature) -> list[str]:
+    names = [
+        name if name[:1].isalpha() else f"output_{name}".rstrip("_")
+        for name in signature.result.names
+    ]
+    return [f"output_{name}" if name in signature.inputs else name for name in names]
+
+
+@contextlib.contextmanager
+def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+@contextlib.contextmanager
+def _watch(module: torch.nn.Module, record: Record) -> Iterator[torch.nn.Module]:
+    hook = module.register_forward_pre_hook(
+        lambda _, args, kwargs: record(args, kwargs), with_kwargs=True
+    )
+    with hook, _in_eval_mode(module), torch.no_grad():
+        yield module
+
+
+def _axes_to_open(tensor: torch.Tensor, dynamic: bool | None) -> list[int]:
+    if dynamic is False:
+        return []
+    is_image = tensor.ndim >= 4 and tensor.is_floating_point()
+    return [0] if is_image and not dynamic else list(range(tensor.ndim))
+
+
+def _inputs_of(program: Any) -> list[torch.Tensor]:
+    values = [
+        node.meta["val"]
+        for node in program.graph.nodes
+        if node.op == "placeholder" and node.name in program.graph_signature.user_inputs
+    ]
+    return [x for x in values if isinstance(x, torch.Tensor)]
+
+
+def _axes_open_in(program: Any) -> list[list[int]]:
+    return [
+        [axis for axis, size in enumerate(x.shape) if isinstance(size, torch.SymInt)]
+        for x in _inputs_of(program)
+    ]
+
+
+def _export(
+    flat: export.Flat, tensors: list[torch.Tensor], open_axes: list[list[int]], names: export.Names
+) -> tuple[Any, str | None]:
+    """Tries what keeps the most sizes open first. Also says why, if it had to trace."""
+    attempts = [(tensors, open_axes)]
+    # The exporter fixes every size that is 1 in the example.
+    ones = [0 in axes and len(x) == 1 for x, axes in zip(tensors, open_axes, strict=True)]
+    if any(ones):
+        attempts.insert(
+            0,
+            (
+                [torch.cat([x, x]) if one else x for x, one in zip(tensors, ones, strict=True)],
+                open_axes,
+            ),
+        )
+    if any(open_axes):
+        attempts.append((tensors, [[] for _ in tensors]))
+    for examples, axes in attempts:
+        try:
+            program = export.capture(flat, examples, axes)
+            if _takes(program, tensors):
+                return export.translate(program, names), None
+        except UnsupportedError as error:
+            raise UnsupportedError(f"the module cannot be compiled: {error}") from None
+        except Exception as error:  # the module's own code runs here, and may raise anything
+            failure = error
+    try:
+        onnx = export.trace(flat, tensors, names)
+    except Exception as error:
+        raise UnsupportedError(
+            f"PyTorch cannot export the module: {export.reason_of(failure)}\n"
+            f"nor can its older exporter: {export.reason_of(error)}"
+        ) from failure
+    return onnx, export.reason_of(failure)
+
+
+def _takes(program: Any, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether none of its sizes was fixed at another value than these have."""
+    return all(
+        (isinstance(size, torch.SymInt) and not size.node.expr.is_number) or int(size) == given
+        for value, x in zip(_inputs_of(program), tensors, strict=True)
+        for size, given in zip(value.shape, x.shape, strict=True)
+    )
