@@ -73,8 +73,8 @@ Calibration gather_statistics(const Graph& graph, const Recipe& recipe, const Ba
 }
 
 // GPTQ
-void compensate(const Graph& graph, const Calibration& calibration, const Backend& backend,
-                const CompileOptions& options, Recipe& recipe) {
+void compensate(const Graph& graph, const Calibration& calibration, const Dataset& data,
+                const Backend& backend, const CompileOptions& options, Recipe& recipe) {
   std::vector<WeightsToRound> wanted;
   for (size_t i = 0; i < recipe.layers.size(); ++i) {
     const Layer& layer = recipe.layers[i];
@@ -84,7 +84,7 @@ void compensate(const Graph& graph, const Calibration& calibration, const Backen
   }
   const WatchOptions watch = {options.threads, calibration.mask,
                               begin_stage(options, "compensating")};
-  const auto better = round_with_compensation(graph, wanted, *options.calib, backend, watch);
+  const auto better = round_with_compensation(graph, wanted, data, backend, watch);
   for (size_t i = 0; i < recipe.layers.size(); ++i) {
     const auto weights = better.find(recipe.layers[i].result);
     if (weights == better.end()) continue;
@@ -102,15 +102,24 @@ void calibrate_recipe(const Graph& graph, const Calibration& calibration, const 
   choose_encodings(graph, calibration, range_method_of(options),
                    {options.threads, begin_stage(options, "choosing scales")}, recipe);
   round_layers(graph, &calibration, {options.threads, begin_stage(options, "rounding")}, recipe);
-  if (options.effort == "max") compensate(graph, calibration, backend, options, recipe);
-  const Workers workers = {options.threads, begin_stage(options, "checking layers")};
+  size_t checked = probes_for(total_macs(recipe.layers, sizes));
+  if (options.effort == "max") {
+    compensate(graph, calibration, *options.calib, backend, options, recipe);
+  } else if (scheme_of(options)->scaling == Scaling::kNone &&
+             calibration.probes.size() > kFewestProbes) {
+    // Here the weights' rounding is all of the error, so the kept samples are worth a pass. Those
+    // that it is fitted to would flatter it.
+    checked = kFewestProbes;
+    const Dataset others = probe_data(graph, calibration, checked, Calibration::kMostProbes);
+    compensate(graph, calibration, others, backend, options, recipe);
+  }
+  const WatchOptions watch = {options.threads, calibration.mask,
+                              begin_stage(options, "checking layers")};
   // A GPU would spend longer compiling each trial than the CPU does running it.
   const std::unique_ptr<Backend> host = local_backend();
   const OutputProbe probe = with_context(
       [] { return "a calibration sample"; },
-      [&] {
-        return make_probe(graph, calibration, total_macs(recipe.layers, sizes), *host, workers);
-      });
+      [&] { return OutputProbe(graph, probe_data(graph, calibration, 0, checked), *host, watch); });
   report.calibration_snr_db = rescue_layers(graph, calibration, probe, sizes, recipe);
   report_repairs(recipe, report);
 }

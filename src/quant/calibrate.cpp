@@ -58,6 +58,34 @@ void check_data(const Graph& graph, int64_t samples, const std::vector<bool>& wa
   }
 }
 
+// Whether the model would otherwise run a whole batch for each sample.
+bool should_join(const Graph& graph, std::span<const Record> samples) {
+  const std::vector<const Node*> inputs = graph.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Shape& shape = inputs[i]->as<Input>()->shape;
+    if (shape.empty() || shape[0] != inputs[0]->as<Input>()->shape[0] ||
+        !provably_at_most(2, shape[0]))
+      return false;
+    for (const Record& sample : samples) {
+      if (sample.size() != inputs.size() || sample[i].tensor.rank() == 0 ||
+          sample[i].tensor.dtype() != samples[0][i].tensor.dtype() ||
+          sample[i].tensor.shape() != samples[0][i].tensor.shape())
+        return false;
+    }
+  }
+  return !samples.empty();
+}
+
+Record joined(std::span<const Record> samples) {
+  Record all = samples[0];
+  for (size_t i = 0; i < all.size(); ++i) {
+    std::vector<Tensor> pieces;
+    for (const Record& sample : samples) pieces.push_back(sample[i].tensor);
+    all[i].tensor = concatenate(pieces, 0);
+  }
+  return all;
+}
+
 }  // namespace
 
 Calibration::Calibration(const Graph& graph, std::span<const Site> sites) {
@@ -71,6 +99,17 @@ void Calibration::merge(const Calibration& other) {
   probes.insert(other.probes.begin(), other.probes.end());
   keep_lowest(probes, kMostProbes);
   mask = std::max(mask, other.mask);
+}
+
+Dataset probe_data(const Graph& graph, const Calibration& calibration, size_t first, size_t end) {
+  std::vector<Record> samples;
+  size_t index = 0;
+  for (const auto& [hash, sample] : calibration.probes) {
+    if (index >= first && index < end) samples.push_back(sample);
+    ++index;
+  }
+  if (should_join(graph, samples)) samples = {joined(samples)};
+  return Dataset(std::move(samples));
 }
 
 Calibration calibrate(const Graph& graph, std::span<const Site> sites, const Dataset& data,

@@ -27,6 +27,9 @@ struct Calibration {
   void fields(auto& f) { f(samples)(tensors)(probes)(mask); }
 };
 
+// Of the samples that it has kept, those from `first` up to `end`.
+Dataset probe_data(const Graph& graph, const Calibration& calibration, size_t first, size_t end);
+
 // Without a mask among the options, padding is found from the graph.
 Calibration calibrate(const Graph& graph, std::span<const Site> sites, const Dataset& data,
                       const Backend& backend, const WatchOptions& options);

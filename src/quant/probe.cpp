@@ -22,14 +22,11 @@ std::vector<ValueId> float_outputs(const Graph& graph) {
 }  // namespace
 
 OutputProbe::OutputProbe(const Graph& graph, const Dataset& data, const Backend& backend,
-                         const WatchOptions& options, int64_t most_samples)
+                         const WatchOptions& options)
     : backend_(backend), options_(options) {
   Watcher watcher(graph, float_outputs(graph), backend, options.threads);
   data::Batches batches(data, graph);
-  for (int64_t samples = 0; samples < most_samples;) {
-    std::optional<data::Batch> batch = batches.next();
-    if (!batch) break;
-    samples += batch->samples;
+  while (std::optional<data::Batch> batch = batches.next()) {
     Case& known = cases_.emplace_back(Case{std::move(*batch), {}});
     // A view would keep its whole record in memory.
     for (Tensor& input : known.batch.inputs) input = input.clone();

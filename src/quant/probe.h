@@ -7,10 +7,10 @@ namespace quench {
 
 class OutputProbe {
  public:
-  // Runs the float graph on the first samples, and keeps those and its outputs. The back end must
-  // outlive this.
+  // Runs the float graph on the data, and keeps that and its outputs. The back end must outlive
+  // this.
   OutputProbe(const Graph& graph, const Dataset& data, const Backend& backend,
-              const WatchOptions& options, int64_t most_samples);
+              const WatchOptions& options);
 
   // Of the float output that `candidate` gets most wrong. An output whose size depends on the data
   // counts only where the sizes agree.

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "base/arrays.h"
 #include "quant/insert.h"
 
 namespace quench {
@@ -26,35 +25,6 @@ constexpr int kMostRounds = 4;
 constexpr size_t kMostTrials = 32;
 // For one run of the probe.
 constexpr double kProbeMacs = 1e11;
-constexpr double kFewestProbes = 4;
-
-// Whether the model would otherwise run a whole batch for each sample.
-bool should_join(const Graph& graph, std::span<const Record> samples) {
-  const std::vector<const Node*> inputs = graph.inputs();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Shape& shape = inputs[i]->as<Input>()->shape;
-    if (shape.empty() || shape[0] != inputs[0]->as<Input>()->shape[0] ||
-        !provably_at_most(2, shape[0]))
-      return false;
-    for (const Record& sample : samples) {
-      if (sample.size() != inputs.size() || sample[i].tensor.rank() == 0 ||
-          sample[i].tensor.dtype() != samples[0][i].tensor.dtype() ||
-          sample[i].tensor.shape() != samples[0][i].tensor.shape())
-        return false;
-    }
-  }
-  return !samples.empty();
-}
-
-Record joined(std::span<const Record> samples) {
-  Record all = samples[0];
-  for (size_t i = 0; i < all.size(); ++i) {
-    std::vector<Tensor> pieces;
-    for (const Record& sample : samples) pieces.push_back(sample[i].tensor);
-    all[i].tensor = concatenate(pieces, 0);
-  }
-  return all;
-}
 
 class Rescue {
  public:
@@ -170,18 +140,9 @@ class Rescue {
 
 }  // namespace
 
-OutputProbe make_probe(const Graph& graph, const Calibration& calibration, double macs,
-                       const Backend& backend, const Workers& workers) {
-  std::vector<Record> samples;
-  for (const auto& [hash, sample] : calibration.probes) samples.push_back(sample);
-  if (should_join(graph, samples)) samples = {joined(samples)};
-  const double count =
-      std::clamp<double>(kProbeMacs / std::max(macs, 1.0), kFewestProbes, Calibration::kMostProbes);
-  return {graph,
-          Dataset(std::move(samples)),
-          backend,
-          {workers.threads, calibration.mask, workers.progress},
-          static_cast<int64_t>(count)};
+size_t probes_for(double macs) {
+  return static_cast<size_t>(std::clamp<double>(kProbeMacs / std::max(macs, 1.0), kFewestProbes,
+                                                Calibration::kMostProbes));
 }
 
 double rescue_layers(const Graph& graph, const Calibration& calibration, const OutputProbe& probe,

@@ -6,9 +6,10 @@
 
 namespace quench {
 
-// On the calibration's probes: fewer of them for a larger model.
-OutputProbe make_probe(const Graph& graph, const Calibration& calibration, double macs,
-                       const Backend& backend, const Workers& workers);
+inline constexpr size_t kFewestProbes = 4;
+
+// How many samples to try a model on, if each takes `macs` multiply-adds.
+size_t probes_for(double macs);
 
 // Such a layer gets run-time scales, and stays float if those do not help. At least 95% of the
 // multiply-adds with weights stay 8-bit at these sizes. Gives the SNR of the model as it is left.

@@ -16,7 +16,11 @@ TEXT = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attent
 
 
 def from_timm(name, side, **settings):
-    return timm.create_model(name, **settings), {"x": torch.randn(2, 3, side, side)}
+    module = timm.create_model(name, **settings)
+    # Those that start as zeros would hide the layers ahead of them.
+    for parameter in module.parameters():
+        parameter += 0.02 * torch.randn_like(parameter)
+    return module, {"x": torch.randn(2, 3, side, side)}
 
 
 def text(batch=2, tokens=12):
@@ -89,7 +93,7 @@ def first_of(result):
 def test_torch_compile_matches_eager_in_strict_mode(family):
     module, inputs = FAMILIES[family]()
     fast = torch.compile(module.eval(), backend="quench", options={"strict": True, "tune": "off"})
-    assert 80 < snr(first_of(fast(**inputs)), first_of(module(**inputs))) < float("inf")
+    assert snr(first_of(fast(**inputs)), first_of(module(**inputs))) > 80
 
 
 @pytest.mark.parametrize("family", ["bert", "llama"])

@@ -166,13 +166,13 @@ TEST(Compensation, KeepsTheChainBoundsWhereTheyAreTight) {
   }
 }
 
-TEST(OutputProbe, GivesTheSnrOfTheFirstSamples) {
+TEST(OutputProbe, GivesTheSnrOfItsSamples) {
   const Tensor x = random_tensor({6, 600}, 1);
   const auto scaled = [](double factor) {
     Builder b;
     return graph_of({input(b, {Dim::symbol("batch"), 600}) * factor});
   };
-  const OutputProbe probe(scaled(2), Dataset({{{"x0", x}}}), backend(), {.threads = 1}, 3);
+  const OutputProbe probe(scaled(2), Dataset({{{"x0", x}}}), backend(), {.threads = 1});
   EXPECT_NEAR(probe.snr_db(scaled(2.2)), 20, 1e-3);
   EXPECT_EQ(probe.snr_db(scaled(2)), INFINITY);
   EXPECT_EQ(probe.snr_db(scaled(NAN)), -INFINITY);
