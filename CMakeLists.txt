@@ -99,8 +99,9 @@ if(QUENCH_BUILD_TESTS)
   quench_configure(quench_fake_driver)
   set_target_properties(quench_fake_driver PROPERTIES
     OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY fake_driver)
-  # The tests build these against an installed copy; this gives clang-tidy their commands.
-  add_library(quench_examples OBJECT EXCLUDE_FROM_ALL examples/embed.c examples/quantize.cpp)
+  # These are built outside this project; the target only gives clang-tidy their commands.
+  add_library(quench_examples OBJECT EXCLUDE_FROM_ALL
+              examples/embed.c examples/quantize.cpp bench/only_avx2.c)
   target_include_directories(quench_examples PRIVATE include)
   quench_add_development_program(quench_tests tests GTest::gmock GTest::gtest_main)
   # Test code takes longer to optimize than to run.

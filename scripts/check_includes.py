@@ -1,7 +1,7 @@
 """Checks that includes follow the layers in cmake/layers.txt.
 
 A folder of src/ may include the public headers, itself and the layers listed before it.
-cli/ and include/ may include only the public headers and themselves.
+cli/, python/ and include/ may include only the public headers and themselves.
 """
 
 import argparse
@@ -16,7 +16,7 @@ SOURCE_SUFFIXES = {".c", ".cpp", ".cuh", ".h", ".inc"}
 
 def read_permissions(root: Path) -> dict[str, set[str]]:
     """For each part of the tree, such as "cli" or "src/ir", the parts that it may include."""
-    permissions = {"include": {"include"}, "cli": {"include", "cli"}}
+    permissions = {part: {"include", part} for part in ("include", "cli", "python")}
     lower = {"include"}
     for line in (root / "cmake/layers.txt").read_text(encoding="utf-8").splitlines():
         layer = {f"src/{folder}" for folder in line.partition("#")[0].split()}
@@ -41,7 +41,9 @@ def resolve(header: str, includer: Path, root: Path) -> Path | None:
 
 def find_violations(root: Path) -> Iterator[str]:
     permissions = read_permissions(root)
-    files = [path for top in ("include", "src", "cli") for path in (root / top).rglob("*")]
+    files = [
+        path for top in ("include", "src", "cli", "python") for path in (root / top).rglob("*")
+    ]
     for path in sorted(path for path in files if path.suffix in SOURCE_SUFFIXES):
         name, part = path.relative_to(root), part_of(path, root)
         if part not in permissions:

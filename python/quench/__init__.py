@@ -7,6 +7,9 @@
 Importing this does not import PyTorch.
 """
 
+import importlib
+from types import ModuleType
+
 from quench._core import version as __version__
 from quench.compiler import compile
 from quench.errors import (
@@ -54,3 +57,10 @@ __all__ = [
     "evaluate",
     "load",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These two import their packages, so they are loaded on first use."""
+    if name in ("onnx_backend", "ray"):
+        return importlib.import_module(f"quench.{name}")
+    raise AttributeError(f"module 'quench' has no attribute {name!r}")

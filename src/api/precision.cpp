@@ -23,8 +23,7 @@ std::string choose_precision(const Graph& imported, const CompileOptions& option
   } else if (asked != "f32" && !is_for_gpu) {
     report.warnings.push_back(
         fmt::format("this target has no fast instruction for {}, and widens it to f32: the file is "
-                    "smaller, but "
-                    "only products of a few rows get faster",
+                    "smaller, but only products of a few rows get faster",
                     asked));
   }
   return asked;

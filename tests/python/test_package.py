@@ -15,7 +15,6 @@ import pytest
 
 import models
 import quench
-import quench.onnx_backend
 from models import CLASSES, WEIGHTS, WIDTH, samples, snr
 
 
