@@ -119,7 +119,7 @@ Plan plan_of_products(const ProductShape& shape, bool is_int8) {
   if (is_int8) {
     Recipe recipe = {find_layers(graph)};
     apply_policy(graph, {kSchemes[0], target_named("cpu").chain_bounded}, recipe.layers);
-    round_layers(graph, nullptr, 0, recipe);
+    round_layers(graph, nullptr, {}, recipe);
     graph = insert_quantization(graph, recipe);
   }
   return lower(std::move(graph), *local_backend());

@@ -73,10 +73,17 @@ quench_status status_of(ErrorCode code) {
   return code == ErrorCode::kIo ? QUENCH_IO : QUENCH_INTERNAL;
 }
 
+// Whether a pointer that must be given is.
+struct Required {
+  template <class T>
+  Required(T* pointer) : is_given(pointer != nullptr) {}  // NOLINT(google-explicit-constructor)
+  bool is_given;
+};
+
 template <class Action>
-quench_status guarded(std::initializer_list<const void*> required, const Action& action) {
+quench_status guarded(std::initializer_list<Required> required, const Action& action) {
   try {
-    if (std::ranges::count(required, nullptr) > 0)
+    if (!std::ranges::all_of(required, &Required::is_given))
       fail(ErrorCode::kInvalidArgument, "an argument is NULL that must not be");
     action();
     return QUENCH_OK;

@@ -21,7 +21,7 @@ bool needs_rows(const Program& program);
 
 // A kernel's candidate as a step's. `call_of` takes a StepCall.
 template <class Call, class CallOf>
-StepCandidate as_step(Candidate<Call> candidate, CallOf call_of) {
+StepCandidate as_step(Candidate<Call> candidate, const CallOf& call_of) {
   return {std::move(candidate.name),
           {std::move(candidate.source)},
           [prepare = std::move(candidate.prepare), call_of](const StepCall& call) {

@@ -33,7 +33,7 @@ Extents joint_shape(Extents shape, const Extents& other) {
 // `shape` with ones ahead of axis `first`, if the rest is known, small and not empty.
 std::optional<Extents> pattern_shape(Shape shape, size_t first) {
   std::fill_n(shape.begin(), first, Dim(1));
-  const std::optional<Extents> extents = static_extents(shape);
+  std::optional<Extents> extents = static_extents(shape);
   if (!extents || element_count(*extents) == 0 || element_count(*extents) > kLargestPattern)
     return std::nullopt;
   return extents;
@@ -174,7 +174,7 @@ class Tracer {
     Extents shape = classes_or_fixed(values[0]).shape();
     for (const ValueId value : values) shape = joint_shape(shape, classes_or_fixed(value).shape());
     if (element_count(shape) > kLargestPattern) return std::nullopt;
-    const Tensor first = repeated(classes_or_fixed(values[0]), shape);
+    Tensor first = repeated(classes_or_fixed(values[0]), shape);
     for (const ValueId value : values.subspan(1)) {
       const Tensor other = repeated(classes_or_fixed(value), shape);
       for (int64_t i = 0; i < first.size(); ++i)

@@ -53,7 +53,7 @@ class Emitter {
   // Says where a value is, which also gives the symbols in its shape. Its node is then left out.
   void bind(Value x, Placed placed);
   void declare_input(Value x, const std::string& name);
-  void declare_output(Value x, const std::string& name);
+  void declare_output(Value x, const std::string& output);
   void emit_nodes();
   DraftGraph& draft() { return draft_; }
   DraftGraph finish() { return std::move(draft_); }

@@ -100,8 +100,8 @@ std::optional<Placed> as_clamp(Emitter& e, Value x) {
   const Extents order = e.order_of(x.operand(0));
   const std::string given = e.name(x.operand(0), order);
   if (!high) return Placed{e.add("Relu", {given}), order};
-  const Placed clamped = {
-      e.add("Clip", {given, e.scalar(x.dtype(), *low), e.scalar(x.dtype(), *high)}), order};
+  Placed clamped = {e.add("Clip", {given, e.scalar(x.dtype(), *low), e.scalar(x.dtype(), *high)}),
+                    order};
   e.bind(next, clamped);
   return clamped;
 }

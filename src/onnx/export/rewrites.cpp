@@ -1,6 +1,7 @@
 #include "onnx/export/rewrites.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "ir/compose.h"
