@@ -59,7 +59,8 @@ wheel:
 	@scripts/make_venv.sh $(VENV)/packaging tests/packaging/requirements.txt
 	rm -rf build/dist
 	CXX="$$(scripts/find_compiler.sh)" $(VENV)/packaging/bin/python -m build --sdist --wheel -o build/dist
-	PATH=$(VENV)/packaging/bin:$$PATH auditwheel repair --strip -w build/dist build/dist/*.whl
+	PATH=$(call quote,$(CURDIR)/$(VENV)/packaging/bin):"$$PATH" \
+	  auditwheel repair --strip -w build/dist build/dist/*.whl
 	rm build/dist/*-linux_*.whl
 
 demo: all

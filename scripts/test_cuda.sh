@@ -24,8 +24,10 @@ if ! command -v compute-sanitizer >/dev/null; then
   echo "skipped, as it is not on the PATH: compute-sanitizer, of NVIDIA's CUDA toolkit"
   exit
 fi
-# Some tests make calls that the driver must refuse, and one fills gigabytes.
+# Some tests make calls that the driver must refuse, and one fills gigabytes. The kernels named
+# nvjet are cuBLASLt's, in one of which racecheck finds a hazard.
 for tool in memcheck racecheck synccheck; do
   compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
+    --kernel-name-exclude kns=nvjet \
     "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='-*OutOfMemory*:*Billion*'
 done

@@ -23,8 +23,8 @@ FLAGS = {
 }
 # Compiling a model's kernels takes about ten seconds.
 COMPILED = [("vit", "fp8"), ("bert", "bf16"), ("resnet", "bf16")]
-# The widest wgmma tiles leave their epilogue a few registers short.
-MOST_SPILLED_BYTES = 64
+# Its 192 sums a thread leave the epilogue short of registers, and it is often the fastest even so.
+LARGEST_TILE = ("kTileRows = 128;", "kTileColumns = 192;", "kTakeTurns = true;")
 EVERY = [(kind, form) for kind in KINDS for form in FLAGS]
 
 
@@ -47,7 +47,7 @@ def test_every_step_of_a_real_model_is_the_gpus(quench, models, target, kind, fo
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("kind", "form"), EVERY if IS_THOROUGH else COMPILED)
-def test_a_real_models_kernels_compile_and_hardly_spill(
+def test_a_real_models_kernels_compile_and_only_the_largest_tile_spills(
     quench, models, tmp_path, target, kind, form
 ):
     require("nvrtc")
@@ -56,7 +56,9 @@ def test_a_real_models_kernels_compile_and_hardly_spill(
     logs = {path: path.read_text() for path in (tmp_path / "kernels").glob("*.log")}
     assert len(logs) >= 5
     for path, log in logs.items():
-        assert max(map(int, re.findall(r"(\d+) bytes spill", log))) <= MOST_SPILLED_BYTES, path
+        is_largest = all(line in path.with_suffix(".cu").read_text() for line in LARGEST_TILE)
+        spilled = max(map(int, re.findall(r"(\d+) bytes spill", log)))
+        assert spilled <= (320 if is_largest else 0), path
         assert "Performance Loss" not in log, path
 
 

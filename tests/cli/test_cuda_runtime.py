@@ -4,6 +4,7 @@ Results are right there when every step goes through the host.
 """
 
 import json
+import os
 from collections import Counter
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpu_models import KINDS, inputs_for, reference, require, small_model
 from text_models import floats, parse
 
 DRIVER = PROGRAM.parent / "fake_driver"
-FAKE = {"LD_LIBRARY_PATH": str(DRIVER)}
+FAKE = {"LD_LIBRARY_PATH": f"{DRIVER}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")}
 THROUGH_HOST = FAKE | {"QUENCH_CUDA_CANDIDATES": "none", "QUENCH_CUDA_PATH": ""}
 
 pytestmark = pytest.mark.skipif(not DRIVER.is_dir(), reason="quench_fake_driver is not built")

@@ -55,7 +55,8 @@ def test_every_layer_is_quantized_and_stays_near_the_float_model(
     else:
         assert report["weighted_share"] >= 0.95
     assert any("no fast instruction" in text for text in report["warnings"]) == ("fp8" in scheme)
-    assert LEAST_SNR[scheme] < trial.snr(images(1, 3, side=8)) < 60
+    most = 60 if report["quantized_products"] else np.inf
+    assert LEAST_SNR[scheme] < trial.snr(images(1, 3, side=8)) < most
 
 
 def test_only_bytes_are_stored_between_convolutions(quench: Quench, tmp_path: Path) -> None:
