@@ -24,7 +24,7 @@ int main(int count, char** words) {
   int64_t* shape = calloc(info->rank + 1, sizeof(int64_t));
   size_t size = 1;
   for (size_t axis = 0; axis < info->rank; ++axis) {
-    shape[axis] = info->shape[axis] < 0 ? 1 : info->shape[axis];
+    shape[axis] = info->shape[axis] >= 0 ? info->shape[axis] : axis == 0 ? 1 : 64;
     size *= shape[axis];
   }
   float* data = calloc(size, sizeof(float));

@@ -11,6 +11,6 @@ model = quench.compile(module, x, quant="int8")
 print(model.summary())
 print(f"{quench.evaluate(model, module, x).snr_db:.1f} dB")
 
-fast = torch.compile(module, backend="quench", options={"quant": "int8"})
+fast = torch.compile(module, backend="quench", options={"quant": "int8", "strict": True})
 with torch.no_grad():
     print(fast(x).shape)

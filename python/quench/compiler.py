@@ -125,6 +125,7 @@ def compile_source(
     if "target" in options:
         defaults.pop("device", None)
     options = defaults | options
+    options["dim"] = _common_ranges(defaults.get("dim", {}), options.get("dim", {}))
     with contextlib.ExitStack() as stack:
         if calib is not None or example is not None:
             inputs = [TensorInfo(**info) for info in _core.inputs_of(source.onnx, options)]
@@ -148,3 +149,13 @@ def compile_source(
     for warning in report["warnings"]:
         warnings.warn(warning, QuenchWarning, stacklevel=3)
     return Model(core, source.signature, Report(**report))
+
+
+def _common_ranges(allowed: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    for name in allowed.keys() & asked.keys():
+        low, high = allowed[name]
+        if asked[name][0] < low or asked[name][-1] > high:
+            raise UsageError(
+                f"dim has {name}={asked[name]}, but the module's code allows only {low}..{high}"
+            )
+    return {**allowed, **asked}

@@ -12,6 +12,8 @@ from onnx.backend import base
 
 import quench
 
+_BEYOND_NUMPY = {"bf16": onnx.TensorProto.BFLOAT16, "e4m3": onnx.TensorProto.FLOAT8E4M3FN}
+
 
 class PreparedModel(base.BackendRep):  # type: ignore[misc]
     """A compiled model that takes its inputs by position or by name."""
@@ -24,6 +26,10 @@ class PreparedModel(base.BackendRep):  # type: ignore[misc]
             arrays = inputs if isinstance(inputs, Sequence) else [inputs]
             inputs = {info.name: x for info, x in zip(self.model.inputs, arrays, strict=True)}
         outputs = self.model.run(inputs)
+        for info in self.model.outputs:
+            if info.dtype in _BEYOND_NUMPY:
+                dtype = onnx.helper.tensor_dtype_to_np_dtype(_BEYOND_NUMPY[info.dtype])
+                outputs[info.name] = outputs[info.name].astype(dtype)
         named: tuple[Any, ...] = base.namedtupledict("Outputs", list(outputs))(*outputs.values())
         return named
 

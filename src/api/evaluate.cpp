@@ -86,6 +86,12 @@ void add_figures(const Graph& graph, std::span<const Agreement> agreements,
     const std::string& name = graph.outputs[i].name;
     evaluation.outputs.push_back({name, agreement.snr_db(), agreement.cosine(),
                                   agreement.top1_agreement(), agreement.was_masked()});
+    if (agreement.snr_db() == -INFINITY) {
+      evaluation.warnings.push_back(
+          fmt::format("output {} has no SNR: it has NaN or infinite values in only one of the "
+                      "models, or is all zeros in the reference",
+                      quote(name)));
+    }
     if (agreement.not_finite() == 0) continue;
     evaluation.warnings.push_back(fmt::format(
         "{} values of output {} are NaN or infinite in both models, and are left out of its SNR",

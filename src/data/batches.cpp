@@ -34,8 +34,7 @@ template <class Array>
   };
   fail(ErrorCode::kInvalidInput,
        "the data has no array of numbers for the input {}; it has {}\nthe model takes {}: use an "
-       ".npz with "
-       "these keys, or NAME=FILE",
+       ".npz with these keys, or NAME=FILE",
        quote(input.name), record.empty() ? "no arrays" : join(record, ", ", array_name),
        join(inputs, ", ", [](const Node* node) { return quote(node->as<Input>()->name); }));
 }
@@ -119,6 +118,21 @@ void Batches::find_samples() {
     record_samples_ = samples;
     is_cut_[i] = true;
   }
+  if (!has_samples_elsewhere()) return;
+  record_samples_ = 1;
+  is_cut_.assign(record_.size(), false);
+}
+
+bool Batches::has_samples_elsewhere() const {
+  const std::vector<const Node*> nodes = graph_.inputs();
+  for (size_t i = 0; i < nodes.size() && !batch_axis_.value_or(0).is_constant(); ++i) {
+    const Shape& shape = nodes[i]->as<Input>()->shape;
+    if (is_cut_[i] || record_[i].shape.size() != shape.size()) continue;
+    for (size_t axis = 1; axis < shape.size(); ++axis) {
+      if (!shape[axis].is_constant() && record_[i].shape[axis] == record_samples_) return true;
+    }
+  }
+  return false;
 }
 
 std::optional<Batch> Batches::next() {
@@ -131,7 +145,8 @@ std::optional<Batch> Batches::next() {
   Batch batch = {.is_cut = is_cut_};
   batch.samples = std::min(std::max<int64_t>(std::clamp(wanted, allowed_.low, allowed_.high), 1),
                            record_samples_ - position_);
-  batch.rows = std::max(batch.samples, allowed_.low);
+  const bool is_whole = std::ranges::count(is_cut_, true) == 0;
+  batch.rows = is_whole ? batch.samples : std::max(batch.samples, allowed_.low);
   const std::vector<const Node*> nodes = graph_.inputs();
   for (size_t i = 0; i < record_.size(); ++i) {
     const Tensor part =

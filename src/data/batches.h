@@ -23,7 +23,8 @@ struct Batch {
 };
 
 // Cuts records along axis 0. Inputs that do not share the first input's first size are passed
-// whole.
+// whole. If one of those seems to have the samples along another axis, as a recurrent state does,
+// nothing is cut, and the record counts as one sample.
 class Batches {
  public:
   // Without a size, batches are small ones that fit the model.
@@ -37,6 +38,7 @@ class Batches {
  private:
   bool read_record();
   void find_samples();
+  bool has_samples_elsewhere() const;
 
   Dataset data_;
   const Graph& graph_;

@@ -103,3 +103,40 @@ def test_a_graph_that_cannot_be_taken_runs_in_pytorch_with_one_warning(function,
     torch.compiler.reset()
     with torch.enable_grad(), pytest.raises(quench.UnsupportedError, match=reason):
         compiled(function)(torch.arange(3.0), weight)
+
+
+def test_views_and_strides_last_across_a_graph_break():
+    layer = nn.Linear(4, 4)
+
+    def function(x):
+        y = layer(x)
+        first, _ = y.chunk(2, dim=2)
+        turned, scaled = y.transpose(1, 2), x.transpose(0, 1) * 2
+        torch._dynamo.graph_break()
+        first.zero_()
+        return y + 1, turned.transpose(1, 2).view(-1, 4), scaled.transpose(0, 1).view(-1)
+
+    fast = compiled(function, strict=False)
+    for rows in (2, 3, 5):
+        x = torch.randn(rows, 3, 4)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*in place")
+            warnings.filterwarnings("error", "(?!.*in place)", quench.QuenchWarning)
+            torch.testing.assert_close(fast(x), function(x))
+
+
+def test_weights_that_change_behind_pytorchs_back_are_noticed():
+    module, x = nn.Linear(8, 8), torch.randn(2, 8)
+    fast = compiled(module)
+    fast(x)
+    module.weight.data.mul_(2)
+    torch.testing.assert_close(fast(x), module(x))
+
+
+@pytest.mark.parametrize("settings", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_the_fast_path_of_an_encoder_layer(settings):
+    module = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **settings).eval()
+    x, padding = torch.randn(2, 5, 16), torch.arange(5) > torch.tensor([[4], [2]])
+    causal = torch.ones(5, 5).triu(1).bool()
+    for masks in ({}, {"src_key_padding_mask": padding}, {"src_mask": causal}):
+        torch.testing.assert_close(compiled(module)(x, **masks), module(x, **masks))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import pickle
 
 import pytest
@@ -141,3 +142,58 @@ def test_what_cannot_be_compiled_is_refused_with_the_reason():
     assert not x.any()
     with pytest.raises(quench.UsageError, match="example inputs"):
         quench.compile(Counting())
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.layer, self.function = nn.Linear(4, 4), function
+
+    def forward(self, x):
+        return self.function(self.layer(x))
+
+
+BRANCHES = {
+    "none": lambda y: y.softmax(1),
+    "crop": lambda y: y[:, -8:] if y.shape[1] > 8 else y,
+    "multiple": lambda y: y + 1 if y.shape[1] % 4 else y,
+    "root": lambda y: y / int(y.shape[1] ** 0.5),
+    "one sample": lambda y: y + 1 if y.shape[0] == 1 else y,
+    "two sizes": lambda y: y + 1 if y.shape[0] < y.shape[1] else y,
+    "squeeze": lambda y: y.squeeze(),
+    "size as a result": lambda y: (y, y.shape[1]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:the module's code depends")
+@pytest.mark.parametrize("example", [(1, 8), (3, 5)])
+@pytest.mark.parametrize("name", BRANCHES)
+def test_code_that_branches_on_a_size_gives_eagers_result_or_is_refused(name, example):
+    module = Calling(BRANCHES[name])
+    model = quench.compile(module, torch.randn(*example, 4), tune="off")
+    for size in itertools.product([1, 2, 3, 9], [1, 4, 5, 6, 8, 12, 17]):
+        x = torch.randn(*size, 4)
+        try:
+            torch.testing.assert_close(model(x), module(x))
+        except quench.InputError:
+            assert size != example
+            assert name != "none"
+
+
+def test_one_sample_after_the_tokens_leaves_the_batch_open():
+    module = nn.TransformerEncoderLayer(16, 2, 32).eval()
+    model, x = quench.compile(module, torch.randn(5, 1, 16), tune="off"), torch.randn(7, 3, 16)
+    torch.testing.assert_close(model(x), module(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32])
+def test_a_query_whose_keys_are_all_masked_gives_zeros_in_one_step(dtype):
+    class Attention(nn.Module):
+        def forward(self, x, mask):
+            return nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+    x, visible = torch.randn(2, 2, 5, 8), torch.ones(5, 5).tril(-1)
+    mask = visible.bool() if dtype == torch.bool else visible.log()
+    model = quench.compile(Attention(), (x, mask), tune="off")
+    torch.testing.assert_close(model(x, mask), Attention()(x, mask))
+    assert "attention" in [step.ops for step in model.steps()]

@@ -226,6 +226,20 @@ def test_wrong_options_are_named(options, error, message):
         quench.compile(models.linear(), **options)
 
 
+def test_data_whose_state_has_the_samples_along_axis_1_is_not_cut():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 18]>
+        g (float[n, 48] x, float[2, m, 48] state) => (float[2, n, 24] y) {
+            both = Add(x, state)
+            y = MatMul(both, w)
+        }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "w"))
+    data = {"x": samples(30), "state": samples(60, 2).reshape(2, 30, WIDTH)}
+    compiled = quench.compile(model, quant="int8-static", calib=data, tune="off")
+    expected = snr(compiled(**data), (data["x"] + data["state"]) @ WEIGHTS)
+    assert 30 < expected == pytest.approx(quench.evaluate(compiled, model, data).snr_db, abs=0.01)
+
+
 def test_evaluate_benchmark_and_summary():
     model, x = (
         quench.compile(models.linear(), samples(7), quant="int8", dim={"batch": (1, 64)}),
@@ -246,5 +260,9 @@ def test_the_onnx_backend_runs_nodes_and_models():
     assert backend.supports_device("CPU")
     assert not backend.supports_device("TPU")
     assert snr(backend.prepare(models.linear()).run([x]).y, x @ WEIGHTS) > 100
+    cast = onnx.helper.make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.BFLOAT16)
+    np.testing.assert_array_equal(
+        backend.run_node(cast, [x])[0], x.astype(ml_dtypes.bfloat16), strict=True
+    )
     (y,) = backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [x])
     np.testing.assert_array_equal(y, np.maximum(x, 0))

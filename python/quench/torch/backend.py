@@ -1,5 +1,6 @@
 """The backend of torch.compile(module, backend="quench", options={...})."""
 
+import ctypes
 import inspect
 import re
 import warnings
@@ -12,7 +13,7 @@ from quench.compiler import compile, compile_source, options_of
 from quench.errors import Error, QuenchWarning, UnsupportedError, UsageError
 from quench.model import Model
 from quench.sources import Source
-from quench.torch import export, tensors
+from quench.torch import export, fused, tensors, views
 from quench.torch.modules import options_for
 
 # One graph serves every module of a class, so it may meet many sets of weights.
@@ -45,7 +46,10 @@ def compile_graph(
         )
     if mode is not None and mode.startswith("max-autotune"):
         options.setdefault("tune", "max")
-    return torch.compiler.disable(_Graph(graph, example_inputs, options).run)  # type: ignore[no-any-return]
+    head, take_views = views.split_off_views(graph)
+    run = _Graph(head, example_inputs, options).run
+    whole = run if take_views is None else lambda *args: take_views(*args, *run(*args))
+    return torch.compiler.disable(whole)  # type: ignore[no-any-return]
 
 
 class _Graph:
@@ -81,18 +85,18 @@ class _Graph:
         results = next(node for node in graph.graph.nodes if node.op == "output").args[0]
         self._results = [node.meta["example_value"] for node in results]
         self._models: dict[Any, tuple[Any, list[Model], list[torch.Tensor]]] = {}
+        self._orders = [views.axis_order(y) for y in self._results]
         self._changes = 0
         self._obstacle = _obstacle(self._results, [fakes[i] for i in arrays])
         self._has_warned = False
+        self._has_effects = not views.only_takes_views(graph)
 
     def run(self, *args: Any) -> Any:
+        if not self._results and not self._has_effects:
+            return []
         if self._obstacle is None:
             try:
-                outputs = self._run(args)
-                return [
-                    y if isinstance(like, torch.Tensor) else y.item()
-                    for y, like in zip(outputs, self._results, strict=True)
-                ]
+                return list(map(_as_eager, self._run(args), self._results, self._orders))
             except UnsupportedError as error:
                 self._obstacle = str(error)
         if self._is_strict:
@@ -107,7 +111,7 @@ class _Graph:
     def _run(self, args: Sequence[Any]) -> list[Any]:
         weights = [args[i] for i in self._weights]
         key = (*map(id, weights), *(args[i] for i in self._numbers))
-        state = [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in weights]
+        state = list(map(_state_of, weights))
         if key not in self._models or self._models[key][0] != state:
             self._changes += key in self._models
             if self._changes > _MOST_CHANGES or len(self._models) == _MOST_MODELS:
@@ -138,7 +142,10 @@ class _Graph:
         try:
             with export.exporting():
                 onnx = export.translate(
-                    export.capture(export.Flat(self._graph, call), inputs, self._open_axes), names
+                    export.capture(
+                        export.Flat(fused.spell_out(self._graph), call), inputs, self._open_axes
+                    ),
+                    names,
                 )
         except Error:
             raise
@@ -151,6 +158,20 @@ class _Graph:
 
 def _is_weight(node: torch.fx.Node, example: torch.Tensor) -> bool:
     return isinstance(example, torch.nn.Parameter) or "_buffers_" in node.target
+
+
+def _state_of(weight: torch.Tensor) -> tuple[Any, ...]:
+    """A change through .data, or in inference mode, is not counted; so a few bytes are read too."""
+    address, size = weight.data_ptr(), weight.nbytes
+    is_readable = weight.is_cpu and size > 0 and weight.untyped_storage().nbytes() == size
+    sample = is_readable and ctypes.string_at(address + size // 2, min(size - size // 2, 64))
+    return address, weight.is_inference() or weight._version, sample
+
+
+def _as_eager(result: torch.Tensor, like: Any, order: list[int] | None) -> Any:
+    if not isinstance(like, torch.Tensor):
+        return result.item()
+    return result if order is None else views.in_order(result, order)
 
 
 def _obstacle(results: Sequence[Any], arguments: Sequence[torch.Tensor]) -> str | None:

@@ -6,12 +6,14 @@ import logging
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 
 from quench.errors import UnsupportedError
+from quench.torch.sizes import UNBOUNDED, inputs_of, is_open
 
 # The first whose torch.onnx.export takes an ExportedProgram and gives the model in memory.
 OLDEST_TORCH = (2, 6)
@@ -24,6 +26,9 @@ _SMALLEST_LENT_BYTES = 1024
 class Names:
     inputs: list[str]
     outputs: list[str]
+    # The least and the greatest of open sizes: by an input's index and an axis, and then by name.
+    limits: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -97,8 +102,8 @@ def reason_of(error: BaseException) -> str:
 def capture(flat: Flat, tensors: Sequence[torch.Tensor], open_axes: Sequence[Sequence[int]]) -> Any:
     """An ExportedProgram, in which each open axis stays open if the model allows."""
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in open_axes)
-    # The exporter takes one tensor in two places for one input, and fixes the strides it sees.
-    examples = tuple(x.detach().clone(memory_format=torch.contiguous_format) for x in tensors)
+    # The exporter takes one tensor in two places for one input.
+    examples = tuple(x.detach().clone() for x in tensors)
     return torch.export.export(
         flat, examples, dynamic_shapes=(shapes,) if shapes else None, strict=False
     )
@@ -127,7 +132,50 @@ def translate(program: Any, names: Names) -> tuple[bytes, dict[str, Any]]:
             value.const_value = ir.ExternalTensor(
                 location, 0, tensor.nbytes, tensor.dtype, shape=tensor.shape, name=value.name
             )
-    return _named(ir.serde.serialize_model(translated.model), names), weights
+    model = ir.serde.serialize_model(translated.model)
+    _zero_hidden_rows(model.graph)
+    # A size that the module has fixed may still be written as a symbol.
+    for value, fake in zip(model.graph.input, inputs_of(program), strict=True):
+        for written, size in zip(value.type.tensor_type.shape.dim, fake.shape, strict=True):
+            if not is_open(size):
+                written.dim_value = int(size)
+    return _named(model, names), weights
+
+
+def _zero_hidden_rows(graph: Any) -> None:
+    """PyTorch's attention gives zeros for a query whose keys are all masked.
+
+    The exporter's gives NaN for a mask of floats, and the mean of the values for one of booleans.
+    """
+    import onnx
+
+    make = onnx.helper.make_node
+    makers = {name: node for node in graph.node for name in node.output}
+    guarded = {node.input[0] for node in graph.node if node.op_type == "IsNaN"}
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        origin = "".join(x.value for x in node.metadata_props if x.key == "namespace")
+        if node.op_type != "Softmax" or "scaled_dot_product_attention" not in origin:
+            continue
+        scores, weights = makers[node.input[0]], node.output[0]
+        if scores.op_type != "Add":
+            continue
+        if weights not in guarded:
+            node.output[0] = raw = f"{weights} raw"
+            nodes += [
+                make("Constant", [], [f"{raw} 0"], value_float=0.0),
+                make("CastLike", [f"{raw} 0", raw], [f"{raw} zero"]),
+                make("IsNaN", [raw], [f"{raw} is NaN"]),
+                make("Where", [f"{raw} is NaN", f"{raw} zero", raw], [weights]),
+            ]
+        elif (mask := makers.get(scores.input[1])) and mask.op_type == "Where":
+            lowest = makers[mask.input[2]].attribute[0].t
+            value = onnx.numpy_helper.to_array(lowest)
+            lowest.CopyFrom(onnx.numpy_helper.from_array(np.full_like(value, -np.inf)))
+    ordered = onnx.GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(ordered.node)
 
 
 def trace(
@@ -177,6 +225,10 @@ def _named(model: Any, names: Names) -> bytes:
         output.ClearField("type")
     del graph.value_info[:]
     _name_sizes(graph.input)
+    for (index, axis), (low, high) in names.limits.items():
+        name = graph.input[index].type.tensor_type.shape.dim[axis].dim_param
+        if name and (low, high) != (0, UNBOUNDED):
+            names.ranges[name] = low, high
     for node in graph.node:
         node.name = node.name.replace(f"/{_ROOT}/", "/", 1)
         for entry in node.metadata_props:

@@ -1,10 +1,11 @@
 """A torch.nn.Module or an ExportedProgram as something to compile."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,8 +14,11 @@ from quench.errors import QuenchWarning, UnsupportedError, UsageError
 from quench.samples import Record
 from quench.signature import Signature, leaves
 from quench.sources import Source
-from quench.torch import export
-from quench.torch.structure import Structure, tensors_in
+from quench.torch import export, sizes
+from quench.torch.structure import Structure, leaves_in
+
+# A limit from here on is likely that of a table of positions, and no surprise.
+_LARGE = 64
 
 
 def module_source(
@@ -30,7 +34,7 @@ def module_source(
     )
     signature = _signature_of(module, args, kwargs)
     call = Structure((args, kwargs))
-    tensors = tensors_in((args, kwargs))
+    tensors = [x.contiguous() for x in leaves_in((args, kwargs))]
     if len(tensors) != len(signature.inputs):
         raise UsageError(
             "the example inputs hold tensors in something other than lists, tuples and dicts"
@@ -44,16 +48,11 @@ def module_source(
             warnings.warn(
                 f"the result {name} is no tensor, and will be None", QuenchWarning, stacklevel=3
             )
-        types = [x.dtype for x in tensors_in(result)]
+        types = [x.dtype for x in leaves_in(result)]
         if not types:
             raise UnsupportedError("the module returns no tensor")
         # Under autocast the graph is exported in full precision, and the outputs get eager's types.
-        flat = export.Flat(
-            module,
-            lambda m, xs: [
-                y.to(t) for y, t in zip(tensors_in(_call(m, call, xs)), types, strict=True)
-            ],
-        )
+        flat = export.Flat(module, functools.partial(_flat_call, call, types))
         names = export.Names(signature.inputs, _output_names(signature))
         open_axes = (
             _axes_open_in(program)
@@ -62,6 +61,7 @@ def module_source(
         )
         with export.exporting():
             onnx, why_traced = _export(flat, tensors, open_axes, names)
+    _warn_of_ranges(names.ranges)
     if why_traced:
         warnings.warn(
             f"torch.export failed ({why_traced}), so the module was traced: its input sizes are "
@@ -69,8 +69,19 @@ def module_source(
             QuenchWarning,
             stacklevel=3,
         )
-    defaults = options_for(signature.inputs, tensors)
+    if isinstance(result, Mapping) and dataclasses.is_dataclass(result):
+        signature.optional["return_dict"] = True  # Hugging Face's, among a model's other keywords
+    defaults = options_for(signature.inputs, tensors) | {"dim": names.ranges}
     return Source(onnx, signature, functools.partial(_watch, module), defaults)
+
+
+def _warn_of_ranges(ranges: Mapping[str, tuple[int, int]]) -> None:
+    if narrow := [f"{name}={low}..{high}" for name, (low, high) in ranges.items() if high < _LARGE]:
+        warnings.warn(
+            f"the module's code depends on its sizes, so the model takes only {', '.join(narrow)}",
+            QuenchWarning,
+            stacklevel=4,
+        )
 
 
 def options_for(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> dict[str, Any]:
@@ -99,6 +110,16 @@ def _arguments(example: Any, kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...]
 def _call(module: Any, call: Structure, tensors: Sequence[Any]) -> Any:
     args, kwargs = call.fill(tensors)
     return module(*args, **kwargs)
+
+
+def _flat_call(
+    call: Structure, types: Sequence[Any], module: Any, tensors: Sequence[Any]
+) -> list[Any]:
+    result = _call(module, call, tensors)
+    # A number among the results is compiled in, so one that is a size must fix that size.
+    for size in leaves_in(result, torch.SymInt):
+        int(size)
+    return [y.to(dtype) for y, dtype in zip(leaves_in(result), types, strict=True)]
 
 
 def _signature_of(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Signature:
@@ -160,19 +181,10 @@ def _axes_to_open(tensor: torch.Tensor, dynamic: bool | None) -> list[int]:
     return [0] if is_image and not dynamic else list(range(tensor.ndim))
 
 
-def _inputs_of(program: Any) -> list[torch.Tensor]:
-    values = [
-        node.meta["val"]
-        for node in program.graph.nodes
-        if node.op == "placeholder" and node.name in program.graph_signature.user_inputs
-    ]
-    return [x for x in values if isinstance(x, torch.Tensor)]
-
-
 def _axes_open_in(program: Any) -> list[list[int]]:
     return [
-        [axis for axis, size in enumerate(x.shape) if isinstance(size, torch.SymInt)]
-        for x in _inputs_of(program)
+        [axis for axis, size in enumerate(x.shape) if sizes.is_open(size)]
+        for x in sizes.inputs_of(program)
     ]
 
 
@@ -180,28 +192,25 @@ def _export(
     flat: export.Flat, tensors: list[torch.Tensor], open_axes: list[list[int]], names: export.Names
 ) -> tuple[Any, str | None]:
     """Tries what keeps the most sizes open first. Also says why, if it had to trace."""
-    attempts = [(tensors, open_axes)]
-    # The exporter fixes every size that is 1 in the example.
-    ones = [0 in axes and len(x) == 1 for x, axes in zip(tensors, open_axes, strict=True)]
-    if any(ones):
-        attempts.insert(
-            0,
-            (
-                [torch.cat([x, x]) if one else x for x, one in zip(tensors, ones, strict=True)],
-                open_axes,
-            ),
-        )
+    attempts = [(examples, open_axes) for examples in _without_ones(tensors, open_axes)]
+    attempts.append((tensors, open_axes))
     if any(open_axes):
         attempts.append((tensors, [[] for _ in tensors]))
     for examples, axes in attempts:
         try:
             program = export.capture(flat, examples, axes)
-            if _takes(program, tensors):
-                return export.translate(program, names), None
+            agrees = functools.partial(_agrees, flat, program)
+            found = sizes.open_sizes(program, examples)
+            if examples is not tensors and not _takes(program, found, tensors, agrees):
+                continue
+            sizes.check_ones([x for x in found if _size_in(tensors, x) > 1], tensors, agrees)
+            names.limits = {size.places[0]: (size.low, size.high) for size in found}
+            return export.translate(program, names), None
         except UnsupportedError as error:
             raise UnsupportedError(f"the module cannot be compiled: {error}") from None
         except Exception as error:  # the module's own code runs here, and may raise anything
             failure = error
+    names.limits = {}
     try:
         onnx = export.trace(flat, tensors, names)
     except Exception as error:
@@ -212,10 +221,61 @@ def _export(
     return onnx, export.reason_of(failure)
 
 
-def _takes(program: Any, tensors: Sequence[torch.Tensor]) -> bool:
-    """Whether none of its sizes was fixed at another value than these have."""
-    return all(
-        (isinstance(size, torch.SymInt) and not size.node.expr.is_number) or int(size) == given
-        for value, x in zip(_inputs_of(program), tensors, strict=True)
-        for size, given in zip(value.shape, x.shape, strict=True)
+def _without_ones(
+    tensors: list[torch.Tensor], open_axes: list[list[int]]
+) -> Iterator[list[torch.Tensor]]:
+    """The exporter fixes each size that is 1, so these have two samples, along axis 0 or 1."""
+    tried: list[list[int | None]] = [[None] * len(tensors)]
+    for candidates in ([0], [0, 1]):
+        chosen = [
+            next((axis for axis in candidates if axis in axes and x.shape[axis] == 1), None)
+            for x, axes in zip(tensors, open_axes, strict=True)
+        ]
+        if chosen not in tried:
+            tried.append(chosen)
+            yield [
+                x if axis is None else torch.cat([x, x], axis)
+                for x, axis in zip(tensors, chosen, strict=True)
+            ]
+
+
+def _size_in(tensors: Sequence[torch.Tensor], size: sizes.OpenSize) -> int:
+    index, axis = size.places[0]
+    return int(tensors[index].shape[axis])
+
+
+def _takes(
+    program: Any,
+    found: Sequence[sizes.OpenSize],
+    tensors: Sequence[torch.Tensor],
+    agrees: Callable[[Sequence[torch.Tensor]], bool],
+) -> bool:
+    """Whether a program that was exported at other sizes serves these too."""
+    fits = all(
+        sizes.is_open(size) or int(size) == given
+        for fake, x in zip(sizes.inputs_of(program), tensors, strict=True)
+        for size, given in zip(fake.shape, x.shape, strict=True)
     )
+    return fits and all(x.low <= _size_in(tensors, x) <= x.high for x in found) and agrees(tensors)
+
+
+def _agrees(flat: export.Flat, program: Any, tensors: Sequence[torch.Tensor]) -> bool:
+    """Unless the module takes these inputs, and the program gives something else for them."""
+
+    def results_of(module: Any) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            return module(*(x.clone(memory_format=torch.contiguous_format) for x in tensors))
+
+    try:
+        expected = results_of(flat)
+    except Exception:
+        return True
+    try:
+        torch.testing.assert_close(
+            results_of(program.module()), expected, rtol=0.02, atol=1e-3, equal_nan=True
+        )
+    except Exception:
+        return False
+    # The program's own ranks are those of the sizes that it was exported at, as after a squeeze().
+    exported = list(program.graph.nodes)[-1].args[0][-len(expected) :]
+    return [node.meta["val"].ndim for node in exported] == [y.ndim for y in expected]

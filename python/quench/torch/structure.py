@@ -44,11 +44,11 @@ class Structure:
         return _Container(type(value), forms)
 
 
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    """In the order of a Structure's places."""
-    if isinstance(value, torch.Tensor):
+def leaves_in(value: Any, kind: type = torch.Tensor) -> list[Any]:
+    """Tensors come in the order of a Structure's places."""
+    if isinstance(value, kind):
         return [value]
-    return [tensor for part in (_parts_of(value) or {}).values() for tensor in tensors_in(part)]
+    return [leaf for part in (_parts_of(value) or {}).values() for leaf in leaves_in(part, kind)]
 
 
 class _Place:
