@@ -44,9 +44,12 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         return tuple(self.call(getattr(self, _ROOT), tensors))
 
 
+def _torch_version() -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
+
+
 def check_installation() -> None:
-    version = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
-    if version < OLDEST_TORCH:
+    if _torch_version() < OLDEST_TORCH:
         raise UnsupportedError(
             f"compiling a module needs PyTorch {'.'.join(map(str, OLDEST_TORCH))} or later, and "
             f"this is {torch.__version__}\nupgrade it, or export the model to ONNX and compile that"
@@ -113,6 +116,8 @@ def translate(program: Any, names: Names) -> tuple[bytes, dict[str, Any]]:
     """The serialized model, and the weights that it refers to, which stay where they are."""
     from onnxscript import ir
 
+    if _torch_version() < (2, 8):
+        program = _without_batch_norms(program)
     translated = torch.onnx.export(program, (), dynamo=True, optimize=False, verbose=False)
     signature = translated.exported_program.graph_signature
     if changed := [
@@ -140,6 +145,28 @@ def translate(program: Any, names: Names) -> tuple[bytes, dict[str, Any]]:
             if not is_open(size):
                 written.dim_value = int(size)
     return _named(model, names), weights
+
+
+def _without_batch_norms(program: Any) -> Any:
+    """Older exporters fail on them with today's onnxscript."""
+    if not any("batch_norm" in str(node.target) for node in program.graph.nodes):
+        return program
+
+    def normalize(
+        x: Any, gain: Any, bias: Any, mean: Any, variance: Any, _: float, epsilon: float
+    ) -> tuple[Any, ...]:
+        scale = (variance + epsilon).rsqrt() * (1 if gain is None else gain)
+        shift = (0 if bias is None else bias) - mean * scale
+        shape = (-1, *[1] * (x.ndim - 2))
+        return (
+            (x * scale.view(shape) + shift.view(shape)).to(x.dtype),
+            x.new_zeros(0),
+            x.new_zeros(0),
+        )
+
+    return program.run_decompositions(
+        {torch.ops.aten._native_batch_norm_legit_no_training.default: normalize}
+    )
 
 
 def _zero_hidden_rows(graph: Any) -> None:
