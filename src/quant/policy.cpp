@@ -15,34 +15,12 @@ constexpr double kLeastWorkPerElement = 32;
 // are the same in every sample.
 constexpr double kSmallestTableShare = 0.02;
 
-// Of all constants and of all multiply-adds. Such is the last layer of a classifier with few
-// classes.
-constexpr double kSmallestWeightsShare = 1e-4;
-
-double constant_bytes(const Graph& graph) {
+void spare_small_tables(const Graph& graph, std::span<Layer> layers) {
   double bytes = 0;
   for (const Node& node : graph.nodes) {
     if (const auto* constant = node.as<Const>())
       bytes += static_cast<double>(constant->stored.byte_size());
   }
-  return bytes;
-}
-
-// Where only the weights are rounded, size is all that there is to gain.
-void spare_small_weights(const Graph& graph, const Bindings& sizes, std::span<Layer> layers) {
-  const double bytes = constant_bytes(graph);
-  const double macs = total_macs(layers, sizes);
-  for (Layer& layer : layers) {
-    if (!layer.is_product_to_quantize()) continue;
-    const auto* weights = graph.producer(graph.producer(layer.result).inputs[1]).as<Const>();
-    if (static_cast<double>(weights->stored.byte_size()) < bytes * kSmallestWeightsShare &&
-        layer.macs_at(sizes) < macs * kSmallestWeightsShare)
-      layer.float_reason = "its weights are too small a part of the model to be worth their error";
-  }
-}
-
-void spare_small_tables(const Graph& graph, std::span<Layer> layers) {
-  const double bytes = constant_bytes(graph);
   for (Layer& layer : layers) {
     if (layer.kind != Layer::Kind::kTable || !layer.is_to_be_quantized()) continue;
     const Tensor& table =
@@ -109,7 +87,6 @@ void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer
 
 void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> layers) {
   spare_small_tables(graph, layers);
-  if (policy.scheme.scaling == Scaling::kNone) spare_small_weights(graph, policy.sizes, layers);
   for (Layer& layer : layers) {
     if (!layer.is_product_to_quantize()) continue;
     layer.dtype = policy.scheme.dtype;
