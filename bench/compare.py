@@ -46,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--samples", type=count_or_all, default=128, metavar="N|all", help="default 128")
     add("--calibration-samples", type=positive, default=32, metavar="N", help="default 32")
     add("--threads", nargs="+", type=positive, default=[1, 2], metavar="N", help="default 1 2")
-    add("--rounds", type=positive, default=5, metavar="N", help="default 5")
+    add("--rounds", type=positive, default=10, metavar="N", help="default 10")
     arguments = parse_with_paths(parser)
     if arguments.calibration_samples > CALIBRATION_SAMPLES:
         parser.error(f"there are only {CALIBRATION_SAMPLES} calibration samples")

@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--threads", type=positive, default=os.cpu_count(), metavar="N", help="default: all")
-    add("--rounds", type=positive, default=5, metavar="N", help="default 5")
+    add("--rounds", type=positive, default=10, metavar="N", help="default 10")
     return parser.parse_args()
 
 
@@ -130,7 +130,7 @@ def vit_table(threads: int, rounds: int) -> str:
         rows, zip(*interleaved_rounds(timers, rounds), strict=True), strict=True
     ):
         row[f"ms, {threads_label(threads)}"] = (
-            f"{statistics.median(t.median_ms for t in timings):.1f}"
+            f"{min(t.median_ms for t in timings):.1f}"
         )
     return table(rows)
 

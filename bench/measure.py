@@ -12,7 +12,7 @@ from environment import progress
 from fresh_process import Cost, cost_of
 from samples import Tensors, load_tensors
 
-TURN_MS = 500
+TURN_MS = 200
 MINIMUM_RUNS = 3
 # OpenVINO's workers have no switch to stop spinning, so each turn waits for them to fall asleep.
 PAUSE_SECONDS = 0.1
@@ -141,5 +141,6 @@ def _time_in_rounds(
                 ceilings.setdefault(scheme, []).append(rate)
 
     for result in results:
-        result.median_ms[threads] = statistics.median(result.round_ms[threads])
-    return {scheme: statistics.median(rates) for scheme, rates in ceilings.items()}
+        # A neighbour on the same core can halve the speed for seconds, and never raises it.
+        result.median_ms[threads] = min(result.round_ms[threads])
+    return {scheme: max(rates) for scheme, rates in ceilings.items()}

@@ -13,7 +13,7 @@ from measure import Comparison, Result
 from models import MODELS
 
 NOTES = """\
-- A time is the median of the rounds' medians. In brackets: the time of the fastest peer of the
+- A time is the lowest of the rounds' medians. In brackets: the time of the fastest peer of the
   same kind, divided by this one. Above 1 is faster than every such peer. Here a scheme and its
   static form are one kind.
 - SNR is against ONNX Runtime's float output, over real tokens only.
