@@ -69,7 +69,9 @@ def _torchao_static(module: Any, x: Any) -> Any:
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
     quantizer = x86.X86InductorQuantizer()
-    quantizer.set_global(x86.get_default_x86_inductor_quantization_config())
+    # Inductor fails on its quantized convolution, which has under 1% of the work.
+    config = x86.get_default_x86_inductor_quantization_config()
+    quantizer.set_function_type_qconfig(torch.nn.functional.linear, config)
     observed = quantize_pt2e.prepare_pt2e(torch.export.export(module, (x,)).module(), quantizer)
     observed(x)
     return _inductor(quantize_pt2e.convert_pt2e(observed), x)
@@ -110,12 +112,18 @@ def vit_table(threads: int, rounds: int) -> str:
 
     module, x = _vit(), torch.randn(1, 3, 224, 224)
     expected = module(x).numpy()
-    rows, timers = [], []
+    rows, timers, failures = [], [], []
     for (title, scheme), route in ROUTES.items():
         environment.progress(f"compiling: {title}")
         start = time.perf_counter()
-        model = route(copy.deepcopy(module), x)
-        snr = snr_db(expected, model(x).numpy(), None)
+        try:
+            model = route(copy.deepcopy(module), x)
+            snr = snr_db(expected, model(x).numpy(), None)
+        except Exception as error:  # whatever it is, the others' results must not be lost
+            if "quench" in title:
+                raise
+            failures.append(f"\n\n{title} fails: {str(error).strip().splitlines()[0]}")
+            continue
         seconds = time.perf_counter() - start
         rows.append(
             {
@@ -129,10 +137,8 @@ def vit_table(threads: int, rounds: int) -> str:
     for row, timings in zip(
         rows, zip(*interleaved_rounds(timers, rounds), strict=True), strict=True
     ):
-        row[f"ms, {threads_label(threads)}"] = (
-            f"{min(t.median_ms for t in timings):.1f}"
-        )
-    return table(rows)
+        row[f"ms, {threads_label(threads)}"] = f"{min(t.median_ms for t in timings):.1f}"
+    return table(rows) + "".join(failures)
 
 
 def _microseconds(call: Callable[[], object]) -> float:
