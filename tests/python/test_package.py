@@ -164,7 +164,10 @@ def test_a_model_that_has_run_survives_fork_and_pickle(linear):
     assert child.exitcode == 0
 
 
-def test_ctrl_c_stops_a_compile():
+def test_ctrl_c_stops_a_compile(request):
+    # A job in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     stages = []
 
     def interrupt(stage, _):
