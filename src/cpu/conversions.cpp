@@ -54,7 +54,7 @@ class Walk {
     Operation operation = {.result = last_, .is_elementwise = true};
     ConversionForm form = {.x = instructions_[parts_[kX]].dtype,
                            .result = instructions_[last_].dtype};
-    for (int part = 0; part < kParts; ++part) {
+    for (int part = 0; part < ConversionForm::kParts; ++part) {
       form.arguments[part] = parts_[part] < 0 ? -1 : static_cast<int>(operation.arguments.size());
       if (parts_[part] < 0) continue;
       operation.arguments.push_back(parts_[part]);
@@ -108,7 +108,7 @@ class Walk {
   std::span<const int> uses_;
   int last_;
   int at_;
-  std::array<int, kParts> parts_;
+  std::array<int, ConversionForm::kParts> parts_;
 };
 
 }  // namespace

@@ -48,7 +48,7 @@ class Conversion {
  public:
   HWY_INLINE Conversion(const Call& call, const ConversionForm& form) : out_(call.out) {
     QUENCH_UNROLL
-    for (int part = 0; part < kLow; ++part)
+    for (int part = 0; part < ConversionForm::kLow; ++part)
       in_[part] = form.arguments[part] >= 0 ? call.in[form.arguments[part]] : Rows();
     const auto scalar = [&](ConversionForm::Part part, float otherwise) {
       return form.has(part) ? *call.in[form.arguments[part]].template row<float>(0) : otherwise;
@@ -166,7 +166,7 @@ class Conversion {
 #endif
   }
 
-  std::array<Rows, kLow> in_;
+  std::array<Rows, ConversionForm::kLow> in_;
   Rows out_;
   float low_;
   float zero_point_;

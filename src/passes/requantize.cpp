@@ -47,7 +47,7 @@ class LinearForm {
 
   // Sums come first and a residual last: the order that kernels know.
   Value value() {
-    std::ranges::stable_partition(terms_, [](const Term& term) {
+    std::stable_partition(terms_.begin(), terms_.end(), [](const Term& term) {
       return term.x.as<Cast>() != nullptr && term.x.operand(0).dtype() == DType::kI32;
     });
     Value total = terms_[0].x * terms_[0].factor + offset_;

@@ -61,7 +61,7 @@ DeviceCandidates ranked_candidates(const Accelerator& accelerator, const Step& s
   std::rotate(candidates.begin(), chosen, chosen + 1);
   const auto is_at_hand = [&](const auto& candidate) { return accelerator.is_at_hand(*candidate); };
   if (!is_at_hand(candidates[0]) && !accelerator.compiler_obstacle().empty())
-    std::ranges::stable_partition(candidates, is_at_hand);
+    std::stable_partition(candidates.begin(), candidates.end(), is_at_hand);
   return candidates;
 }
 
