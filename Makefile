@@ -8,6 +8,7 @@
 #   make test-cuda                        the GPU's tests; without a GPU, its kernels compiled for every kind
 #   make test-packaging                   installs the wheel, the sdist and a git URL
 #   make test-torch, make test-ray        the wheel with three versions of PyTorch, and with Ray
+#   make test-browser                     the HTML report, in Chromium
 #   make test-all                         all of these, then under the sanitizers and built by clang
 #   make lint                             formatting, static checks and the direction of includes
 #   make format                           rewrite the sources as `make lint` wants them
@@ -16,7 +17,7 @@
 #
 # WERROR=ON turns compiler warnings into errors.
 
-.PHONY: all install wheel demo test test-cuda test-packaging test-torch test-ray test-all
+.PHONY: all install wheel demo test test-cuda test-packaging test-torch test-ray test-browser test-all
 .PHONY: lint format bench bench-cuda clean
 .NOTPARALLEL:
 
@@ -98,7 +99,12 @@ test-torch: wheel
 test-ray: wheel
 	$(call test_wheel,ray,tests/python/test_ray.py)
 
-test-all: test test-cuda test-packaging test-torch test-ray test-sanitizers test-thread-sanitizer test-clang
+test-browser: all
+	@scripts/install.sh python browser
+	@scripts/make_venv.sh $(VENV)/browser tests/browser/requirements.txt
+	$(VENV)/browser/bin/python -m pytest -q tests/browser
+
+test-all: test test-cuda test-packaging test-torch test-ray test-browser test-sanitizers test-thread-sanitizer test-clang
 
 # The C++ tests under one preset of CMakePresets.json.
 test-%:
@@ -133,6 +139,7 @@ bench:
 	cmake --build build --target quench quench_kernel_bench
 	@$(if $(value PYTHON),,scripts/make_venv.sh $(VENV)/bench bench/requirements.txt)
 	$(BENCH_PYTHON) bench/compare.py $(call option,--data,DATA)
+	$(BENCH_PYTHON) bench/compare_budgets.py $(call option,--data,DATA)
 	$(BENCH_PYTHON) bench/compare_float.py $(call option,--data,DATA)
 
 bench-cuda: all

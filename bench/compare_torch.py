@@ -7,7 +7,6 @@ It needs the package: `pip install .`
 import argparse
 import copy
 import os
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +18,7 @@ import environment
 import quench
 from accuracy import snr_db
 from command_line import positive, run_command
-from contender import Timing
+from contender import timer_of
 from measure import interleaved_rounds
 from report import table, threads_label
 
@@ -97,16 +96,6 @@ def _vit() -> Any:
     return module
 
 
-def _time_calls(call: Callable[[], object], runs: int) -> Timing:
-    call()
-    seconds = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return Timing(1000 * statistics.median(seconds))
-
-
 def vit_table(threads: int, rounds: int) -> str:
     import torch
 
@@ -133,7 +122,7 @@ def vit_table(threads: int, rounds: int) -> str:
                 "Compile, s": f"{seconds:.0f}",
             }
         )
-        timers.append(partial(_time_calls, partial(model, x)))
+        timers.append(timer_of(partial(model, x)))
     for row, timings in zip(
         rows, zip(*interleaved_rounds(timers, rounds), strict=True), strict=True
     ):
@@ -146,7 +135,7 @@ def _microseconds(call: Callable[[], object]) -> float:
         for _ in range(CALLS_IN_A_ROW):
             call()
 
-    return 1000 * _time_calls(row, 15).median_ms / CALLS_IN_A_ROW
+    return 1000 * timer_of(row)(15).median_ms / CALLS_IN_A_ROW
 
 
 def call_table() -> str:

@@ -1,5 +1,7 @@
 """What the comparison asks of quench and of each peer."""
 
+import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +40,14 @@ class Job:
     target: Path
 
 
+# For the searches that are given labels, which lie beside their calibration file.
+MAX_DROP_POINTS = 1.0
+
+
+def labels_beside(calibration: Path) -> Path:
+    return calibration.with_suffix(".labels.npy")
+
+
 @dataclass(frozen=True)
 class Timing:
     median_ms: float
@@ -46,6 +56,22 @@ class Timing:
 
 # Warms up, then times this many runs of one sample.
 Timer = Callable[[int], Timing]
+
+
+def timer_of(call: Callable[[], object], warm_up_seconds: float = 0) -> Timer:
+    def time_runs(runs: int) -> Timing:
+        warm = time.perf_counter() + warm_up_seconds
+        call()
+        while time.perf_counter() < warm:
+            call()
+        seconds = []
+        for _ in range(runs):
+            start = time.perf_counter()
+            call()
+            seconds.append(time.perf_counter() - start)
+        return Timing(1000 * statistics.median(seconds))
+
+    return time_runs
 
 
 class Contender(Protocol):

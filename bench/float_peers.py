@@ -2,7 +2,6 @@
 
 import json
 import logging
-import statistics
 import sys
 import tempfile
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import runtimes
-from contender import Timer, Timing
+from contender import Timer, timer_of
 from environment import cache_folder, package_versions, progress, staged
 from float_model import FloatModel
 from samples import Tensors, load_tensors, save_tensors
@@ -72,7 +71,7 @@ class OnnxRuntime:
             if not file.exists():
                 with staged(file) as target:
                     self._optimize(target)
-        return _timer(self._bound_call(self._session(file, settings, threads)))
+        return timer_of(self._bound_call(self._session(file, settings, threads)), WARM_UP_SECONDS)
 
     def _cached(self, suffix: str) -> Path:
         return self._folder / f"{self._model.name}.{suffix}"
@@ -159,7 +158,7 @@ class OpenVino:
         shapes = {name: list(tensor.shape) for name, tensor in self._inputs.items()}
         request = runtimes.openvino_request(self._source, threads, shapes)
         request.infer(self._inputs)  # the request keeps them
-        return _timer(lambda: request.infer(share_outputs=True))
+        return timer_of(lambda: request.infer(share_outputs=True), WARM_UP_SECONDS)
 
 
 def _with_constant_weights(file: Path) -> Path | bytes:
@@ -176,18 +175,3 @@ def _with_constant_weights(file: Path) -> Path | bytes:
     model.graph.input.extend(inputs)
     onnx.load_external_data_for_model(model, str(file.parent))
     return bytes(model.SerializeToString())
-
-
-def _timer(call: Callable[[], object]) -> Timer:
-    def time_runs(runs: int) -> Timing:
-        warm = time.perf_counter() + WARM_UP_SECONDS
-        while time.perf_counter() < warm:
-            call()
-        seconds = []
-        for _ in range(runs):
-            start = time.perf_counter()
-            call()
-            seconds.append(time.perf_counter() - start)
-        return Timing(1000 * statistics.median(seconds))
-
-    return time_runs

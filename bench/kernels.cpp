@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/stopwatch.h"
+#include "cpu/ceilings.h"
 #include "cpu/chain_lengths.h"
 #include "ir/compose.h"
 #include "lower/lower.h"
@@ -25,67 +26,6 @@ using cpu::Microkernel;
 
 // More than the last-level cache of most CPUs gives one core.
 constexpr int64_t kColdBytes = 96 << 20;
-
-// The median of short bursts, with operands in memory that is added to `kept`.
-double placed_tile_gmacs(const Microkernel& kernel, uint32_t excess, std::vector<Tensor>& kept) {
-  constexpr int kBursts = 15;
-  constexpr int kCalls = 500;
-  // 16 KB of weights. Rows are an odd number of lines apart, so that they do not share cache sets.
-  const int64_t steps = 256 / kernel.panels;
-  const int64_t depth = kernel.arithmetic == Arithmetic::kFloat ? steps : 4 * steps;
-  const int64_t a_stride = 4 * steps + cpu::kLineBytes;
-  const Tensor a(DType::kU8, {kernel.rows, a_stride});
-  const Tensor b(DType::kU8, {kernel.panels, steps, cpu::kLineBytes});
-  const Tensor starts(DType::kI16, {steps, 2});
-  Tensor c(DType::kU8, {kernel.rows, kernel.panels, cpu::kLineBytes});
-  kept.insert(kept.end(), {a, b, starts, c});
-  const std::vector<uint32_t> excesses(steps, excess);
-  const cpu::TileArgs args = {.a = a.data(),
-                              .a_stride = a_stride,
-                              .b = b.data(),
-                              .panel_stride = steps * cpu::kLineBytes,
-                              .depth = depth,
-                              .c = c.mutable_data(),
-                              .c_stride = kernel.panels * cpu::kLineBytes,
-                              .accumulate = true,
-                              .chain_starts = starts.elements<int16_t>().data(),
-                              .excesses = excesses.data()};
-  const cpu::TileFunction tile = kernel.tile(kernel.rows, kernel.panels);
-  std::vector<double> seconds;
-  for (int burst = 0; burst < kBursts; ++burst) {
-    const Stopwatch stopwatch;
-    for (int call = 0; call < kCalls; ++call) tile(args);
-    seconds.push_back(stopwatch.seconds());
-  }
-  std::ranges::sort(seconds);
-  return static_cast<double>(depth * kCalls * kernel.rows * kernel.panels * cpu::kPanelColumns) /
-         seconds[kBursts / 2] / 1e9;
-}
-
-// At some addresses a tile runs a third slower, so this is the best of several.
-double tile_gmacs(const Microkernel& kernel, uint32_t excess = 0) {
-  std::vector<Tensor> kept;
-  double best = 0;
-  for (int place = 0; place < 6; ++place)
-    best = std::max(best, placed_tile_gmacs(kernel, excess, kept));
-  return best;
-}
-
-std::vector<Microkernel> kernels_for(bool is_int8) {
-  const cpu::Isa isa = cpu::best_isa();
-  std::vector<Microkernel> kernels =
-      cpu::microkernels(isa, is_int8 ? Arithmetic::kBytes : Arithmetic::kFloat);
-  if (is_int8)
-    std::ranges::copy(cpu::microkernels(isa, Arithmetic::kChainedBytes),
-                      std::back_inserter(kernels));
-  return kernels;
-}
-
-double ceiling_gmacs(bool is_int8) {
-  double best = 0;
-  for (const Microkernel& kernel : kernels_for(is_int8)) best = std::max(best, tile_gmacs(kernel));
-  return best;
-}
 
 Tensor random_floats(const Extents& shape) {
   Tensor tensor(DType::kF32, shape);
@@ -117,10 +57,10 @@ Plan plan_of_products(const ProductShape& shape, bool is_int8) {
   }
   Graph graph = b.finish();
   if (is_int8) {
-    Recipe recipe = {find_layers(graph)};
-    apply_policy(graph, {kSchemes[0], target_named("cpu").chain_bounded}, recipe.layers);
-    round_layers(graph, nullptr, {}, recipe);
-    graph = insert_quantization(graph, recipe);
+    Quantization quantization = {find_layers(graph)};
+    apply_policy(graph, {kSchemes[0], target_named("cpu").chain_bounded}, quantization.layers);
+    round_layers(graph, nullptr, {}, quantization);
+    graph = insert_quantization(graph, quantization);
   }
   return lower(std::move(graph), *local_backend());
 }
@@ -145,7 +85,7 @@ void time_product(benchmark::State& state, const ProductShape& shape, bool is_in
       static_cast<double>(state.iterations() * shape.rows * shape.depth * shape.columns) /
       stopwatch.seconds() / 1e9;
   state.counters["GMAC/s"] = rate;
-  state.counters["%ceiling"] = 100 * rate / ceiling_gmacs(is_int8);
+  state.counters["%ceiling"] = 100 * rate / ceiling_gmacs(cpu::best_isa(), is_int8);
   state.SetLabel(products[0].step().candidates[0].name);
 }
 
@@ -194,8 +134,9 @@ void register_all() {
   };
   for (const bool is_int8 : {false, true}) {
     const char* precision = is_int8 ? "int8" : "f32";
-    register_rate(fmt::format("ceiling/{}", precision), [=] { return ceiling_gmacs(is_int8); });
-    for (const Microkernel& kernel : kernels_for(is_int8)) {
+    register_rate(fmt::format("ceiling/{}", precision),
+                  [=] { return ceiling_gmacs(cpu::best_isa(), is_int8); });
+    for (const Microkernel& kernel : product_microkernels(cpu::best_isa(), is_int8)) {
       register_rate(fmt::format("microkernel/{}", kernel.name), [=] { return tile_gmacs(kernel); });
     }
     for (const ProductShape& shape : kShapes) {

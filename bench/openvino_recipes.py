@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from contender import Job
+import numpy as np
+
+from contender import MAX_DROP_POINTS, Job, labels_beside
 from samples import load_tensors, one_by_one
 
 
@@ -27,6 +29,29 @@ def int8_weights(job: Job) -> None:
     import nncf
 
     _save(nncf.compress_weights(_read_with_static_shapes(job)), job)
+
+
+def accuracy_aware(job: Job) -> None:
+    import nncf
+
+    samples = one_by_one(load_tensors(job.calibration))
+    labelled = list(zip(samples, np.load(labels_beside(job.calibration)), strict=True))
+    dataset = nncf.Dataset(labelled, lambda item: item[0])
+
+    def accuracy(model: Any, items: Any) -> float:
+        return float(np.mean([model(sample)[0].argmax() == label for sample, label in items]))
+
+    quantized = nncf.quantize_with_accuracy_control(
+        _read_with_static_shapes(job),
+        calibration_dataset=dataset,
+        validation_dataset=dataset,
+        validation_fn=accuracy,
+        max_drop=MAX_DROP_POINTS / 100,
+        preset=nncf.QuantizationPreset.MIXED,
+        subset_size=len(samples),
+        model_type=nncf.ModelType.TRANSFORMER if job.model.has_attention else None,
+    )
+    _save(quantized, job)
 
 
 def _quantize(job: Job, **options: Any) -> None:

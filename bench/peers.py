@@ -1,14 +1,12 @@
 """ONNX Runtime and OpenVINO as contenders. Their files, build costs and outputs are cached."""
 
 import json
-import statistics
 import sys
-import time
 from pathlib import Path
 
 import recipes
 import runtimes
-from contender import Job, Timer, Timing, Workload
+from contender import Job, Timer, Workload, timer_of
 from environment import cache_folder, package_versions, progress, staged
 from fresh_process import Command, Cost, cost_of
 from models import Model
@@ -79,17 +77,7 @@ class Peer:
     def timer(self, threads: int) -> Timer:
         infer = runtimes.load(self.file, threads)
         sample = load_tensors(self._workload.one)
-
-        def time_runs(runs: int) -> Timing:
-            infer(sample)
-            seconds = []
-            for _ in range(runs):
-                start = time.perf_counter()
-                infer(sample)
-                seconds.append(time.perf_counter() - start)
-            return Timing(1000 * statistics.median(seconds))
-
-        return time_runs
+        return timer_of(lambda: infer(sample))
 
     def first_result_command(self) -> Command:
         arguments = (self.file, self._workload.one, str(self._workload.threads))

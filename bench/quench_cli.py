@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +17,29 @@ class Quench:
     is_peer = False
 
     def __init__(
-        self, program: Path, source: Path, scheme: str, workload: Workload, scratch: Path
+        self,
+        program: Path,
+        source: Path,
+        scheme: str,
+        workload: Workload,
+        scratch: Path,
+        *flags: str | Path,
     ) -> None:
         self.scheme = scheme
-        self.file = scratch / f"{scheme}.qnch"
+        self.file = Path(tempfile.mkdtemp(dir=scratch), f"{scheme}.qnch")
         self._program = program
         self._workload = workload
-        self._outputs_file = scratch / f"{scheme}.outputs.npz"
+        self._outputs_file = self.file.with_suffix(".npz")
 
         progress(f"compiling {source.name}: quench, {scheme}")
         command: list[str | Path] = [program, "compile", source, "-o", self.file]
         if scheme != "float":
             command += ["--quant", scheme, "--calib", workload.calibration]
-        command += ["--threads", str(workload.threads), "--json", "--quiet"]
+        command += ["--threads", str(workload.threads), "--json", "--quiet", *flags]
         cost, report = cost_and_output_of(command)
         self.build_cost: Cost | None = cost
-        self.weighted_share = None if scheme == "float" else json.loads(report)["weighted_share"]
+        self.report = json.loads(report)
+        self.weighted_share = None if scheme == "float" else self.report["weighted_share"]
 
     def outputs(self) -> Tensors:
         progress(f"running {self._workload.evaluation_samples} samples: quench, {self.scheme}")
@@ -40,6 +48,12 @@ class Quench:
 
     def timer(self, threads: int) -> Timer:
         return bench_timer(self._program, self.file, self._workload.one, threads)
+
+    def steps_ms(self, threads: int, runs: int) -> float:
+        """The sum of the steps' times in `quench profile`."""
+        options = ("--input", self._workload.one, "--threads", str(threads), "--runs", str(runs))
+        report = json_of([self._program, "profile", self.file, *options, "--json", "--quiet"])
+        return float(sum(step["microseconds"] for step in report["steps"])) / 1000
 
     def first_result_command(self) -> Command:
         return self._run_command(self._workload.one)

@@ -70,6 +70,7 @@ RECIPES = {
     "int8-weight-openvino": Recipe(
         "OpenVINO with NNCF", "int8-weight", _OPENVINO, openvino.int8_weights
     ),
+    "auto-openvino": Recipe("NNCF, accuracy-aware", "auto", _OPENVINO, openvino.accuracy_aware),
     "fp8-openvino": Recipe("OpenVINO with NNCF", "fp8-static", _OPENVINO, openvino.fp8),
 }
 

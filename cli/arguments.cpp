@@ -12,7 +12,8 @@ namespace {
 constexpr const char* kDataHelp =
     "an .npz keyed by input name, an .npy, NAME=FILE, or a folder of such files";
 constexpr const char* kCommandsHelp =
-    "name a command: compile, run, bench, eval, inspect, export, doctor or operators\nsee `quench "
+    "name a command: compile, run, bench, eval, inspect, profile, export, doctor or operators\nsee "
+    "`quench "
     "--help`";
 
 [[noreturn]] void fail_on_usage(const std::string& message) {
@@ -30,6 +31,8 @@ class Parser {
     compile->add_option("-o,--output", arguments_.output, "the .qnch file to write")
         ->required()
         ->type_name("FILE");
+    add_list(compile, "--input", arguments_.input, "the samples that --report measures accuracy on",
+             "DATA");
 
     CLI::App* run = add_command("run", "Compute a model's outputs");
     add_list(run, "--input", arguments_.input, kDataHelp, "DATA");
@@ -42,20 +45,36 @@ class Parser {
     add_list(bench, "--input", arguments_.input, "the inputs of one call; default: generated",
              "DATA");
     add_count(bench, "--runs", arguments_.runs, "default: as many as take two seconds");
-    bench->add_flag("--steps", arguments_.steps, "also time each step apart");
+
+    CLI::App* profile = add_command("profile", "Time each step, against this machine's ceilings");
+    add_list(profile, "--input", arguments_.input, "the inputs of one call; default: generated",
+             "DATA");
+    add_count(profile, "--runs", arguments_.runs, "default: as many as take two seconds");
+    profile->add_option("--trace", arguments_.trace, "write a trace that Perfetto opens")
+        ->type_name("FILE.json");
+    profile->add_option("--against", arguments_.against, "the float model, for --report")
+        ->type_name("MODEL");
+    for (CLI::App* command : {compile, profile}) {
+      command->add_option("--report", arguments_.report, "write a page on speed, size and accuracy")
+          ->type_name("FILE.html");
+    }
 
     CLI::App* eval = add_command("eval", "Compare a model's outputs with the float model's");
     eval->add_option("--against", arguments_.against, "the float model")
         ->required()
         ->type_name("MODEL");
     add_list(eval, "--input", arguments_.input, kDataHelp, "DATA");
-    eval->add_option("--labels", arguments_.labels, "a class for each sample, as .npy or text")
-        ->type_name("FILE");
+    eval->get_option("--labels")
+        ->group("Options")
+        ->description("a class for each sample of --input, as .npy or text");
     eval->add_flag("--layers", arguments_.layers, "also give each layer's error, worst first");
 
     CLI::App* inspect = add_command("inspect", "List a model's inputs, outputs and steps");
     add_list(inspect, "--input", arguments_.input, "the inputs of one call; default: generated",
              "DATA");
+    inspect
+        ->add_option("--why", arguments_.why, "why a node or a module was not fused or quantized")
+        ->type_name("NAME");
 
     add_command("export", "Write a model as standard ONNX")
         ->add_option("-o,--output", arguments_.output, "the .onnx file to write")
@@ -89,10 +108,14 @@ class Parser {
     if (command.get_option_no_throw("MODEL") == nullptr) return arguments_;
     for (const char* flag :
          {"--quant", "--calib", "--stats", "--save-stats", "--ranges", "--effort", "--precision",
-          "--target", "--tune", "--keep-float", "--dump"}) {
+          "--target", "--tune", "--keep-float", "--dump", "--log", "--recipe", "--save-recipe",
+          "--min-snr", "--min-agreement", "--max-drop", "--time-limit"}) {
       if (arguments_.compile_flag.empty() && command.count(flag) > 0)
         arguments_.compile_flag = flag;
     }
+    if (arguments_.compile_flag.empty() && arguments_.command != "eval" &&
+        !arguments_.labels.empty())
+      arguments_.compile_flag = "--labels";
     for (const std::string& dim : dims_) arguments_.compile.set("dim", dim);
     for (const std::string& shape : shapes_) arguments_.compile.set("shape", shape);
     arguments_.compile.threads = arguments_.threads;
@@ -126,7 +149,7 @@ class Parser {
     command->add_option("MODEL", arguments_.model, model_help)->required()->type_name("");
     for (CLI::Option* option : {
              command->add_option("--quant", options.quant, "default none")
-                 ->type_name("none|int8|int8-static|int8-weight|fp8|fp8-static"),
+                 ->type_name("none|int8|int8-static|int8-weight|fp8|fp8-static|auto"),
              add_list(command, "--calib", arguments_.calib,
                       "samples, which the static schemes need and the others gain by", "DATA"),
              command->add_option("--mask", options.mask, "the input that is 0 at padded positions")
@@ -158,11 +181,16 @@ class Parser {
                       "layers not to quantize, by node or module name", "GLOB"),
              command
                  ->add_option("--dump", options.dump,
-                              "write the graph after each pass, and the tuning table")
+                              "write each pass's graph, the programs and the memory plan")
                  ->type_name("DIR"),
+             command
+                 ->add_option("--log", options.log,
+                              "write stages, rewrites and tuning as JSON lines")
+                 ->type_name("FILE"),
          }) {
       option->group("Compiling");
     }
+    add_search_options(command);
     for (CLI::Option* option : {
              command->add_option("--threads", arguments_.threads, "default: all available")
                  ->check(CLI::Range(1, 1024).description(""))
@@ -175,6 +203,39 @@ class Parser {
       option->group("General");
     }
     return command;
+  }
+
+  void add_search_options(CLI::App* command) {
+    CompileOptions& options = arguments_.compile;
+    for (CLI::Option* option : {
+             command
+                 ->add_option("--min-snr", options.budget.min_snr,
+                              "of the worst output; default 25")
+                 ->type_name("DB"),
+             command
+                 ->add_option("--min-agreement", options.budget.min_agreement,
+                              "with the float model's top class")
+                 ->type_name("FRACTION"),
+             command
+                 ->add_option("--max-drop", options.budget.max_drop,
+                              "in top-1 accuracy; needs --labels")
+                 ->type_name("POINTS"),
+             command
+                 ->add_option("--labels", arguments_.labels,
+                              "a class for each sample of --calib, as .npy or text")
+                 ->type_name("FILE"),
+             command->add_option("--time-limit", options.time_limit, "default 300")
+                 ->type_name("SECONDS"),
+             command
+                 ->add_option("--save-recipe", options.save_recipe,
+                              "write each layer's scheme, as text")
+                 ->type_name("FILE"),
+             command
+                 ->add_option("--recipe", options.recipe, "apply such a file, in place of --quant")
+                 ->type_name("FILE"),
+         }) {
+      option->group("A scheme for each layer, with --quant auto");
+    }
   }
 
   CLI::App app_;

@@ -13,6 +13,9 @@ struct Arguments {
   std::filesystem::path output;
   std::filesystem::path against;
   std::filesystem::path labels;
+  std::filesystem::path trace;
+  std::filesystem::path report;
+  std::optional<std::string> why;
   std::vector<std::string> input;
   std::vector<std::string> calib;
   std::optional<int64_t> batch;
@@ -22,7 +25,6 @@ struct Arguments {
   // The first flag that was given and has a meaning only when compiling.
   std::string compile_flag;
   int threads = 0;
-  bool steps = false;
   bool layers = false;
   bool json = false;
   bool quiet = false;

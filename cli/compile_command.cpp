@@ -5,7 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
+#include "compile_json.h"
 #include "files.h"
+#include "quench/error.h"
 
 namespace quench::cli {
 namespace {
@@ -60,10 +62,34 @@ void print_counts(std::string_view heading,
   if (!text.empty()) fmt::print("{:<12}{}\n", heading, text);
 }
 
+void print_search(const SearchReport& search) {
+  fmt::print("budget      {}\n", search.budget_text());
+  fmt::print("searched    {} on {} in {:.0f} s\n", counted(std::ssize(search.trials), "model"),
+             counted(search.search_samples, "sample"), search.seconds);
+  if (search.held_out) {
+    fmt::print("held out    {} on {}, with its 95% interval{}\n",
+               search.figure_text(*search.held_out), counted(search.held_out_samples, "other"),
+               search.turned_down > 0
+                   ? "; they turned down " + counted(search.turned_down, "faster model")
+                   : "");
+  }
+  if (!search.why_float.empty()) return fmt::print("quantized   nothing: {}\n", search.why_float);
+  fmt::print("speed       {:.2f}x float, which takes {:.4g} ms\n", search.speedup, search.float_ms);
+}
+
+void print_schemes(const std::vector<LayerInfo>& layers) {
+  std::map<std::string, int> counts;
+  for (const LayerInfo& layer : layers) counts[layer.scheme] += layer.is_eligible ? 1 : 0;
+  print_counts("schemes", {counts.begin(), counts.end()});
+}
+
 void print_calibration(const CompileReport& report) {
-  if (!report.calibration_snr_db) return;
-  fmt::print("calibrated  on {}; the output's SNR on a few of them is {:.1f} dB\n",
-             counted(report.calibration_samples, "sample"), *report.calibration_snr_db);
+  if (report.calibration_samples == 0) return;
+  fmt::print("calibrated  on {}{}\n", counted(report.calibration_samples, "sample"),
+             report.calibration_snr_db
+                 ? fmt::format("; the output's SNR on a few of them is {:.1f} dB",
+                               *report.calibration_snr_db)
+                 : "");
   print_counts("ranges", {report.ranges.begin(), report.ranges.end()});
   print_counts("repairs", {{"smoothed", report.smoothed_products},
                            {"equalized", report.equalized_products},
@@ -81,6 +107,9 @@ void print_summary(const Arguments& arguments, const Compilation& compilation, s
                                              : "float",
              compilation.model.target());
   fmt::print("size        {} -> {}\n", size_text(report.source_bytes), size_text(bytes));
+  if (!arguments.report.empty()) fmt::print("report      {}\n", arguments.report.string());
+  if (report.search) print_search(*report.search);
+  if (report.search && !is_quantized) return;
   if (!is_quantized && report.quantized_products == 0)
     return fmt::print("quantized   nothing; --quant int8 makes it smaller and faster\n");
   fmt::print(
@@ -89,70 +118,19 @@ void print_summary(const Arguments& arguments, const Compilation& compilation, s
       100 * report.quantized_share,
       report.quantized_tables > 0 ? ", " + counted(report.quantized_tables, "embedding table")
                                   : "");
+  if (report.search || !arguments.compile.recipe.empty()) print_schemes(report.layers);
   print_calibration(report);
   print_spared("run-time", report.run_time_layers);
   print_spared("left float", report.float_layers);
-}
-
-Json spared_json(const std::vector<SparedLayer>& layers) {
-  Json list = Json::array();
-  for (const SparedLayer& layer : layers)
-    list.push_back({{"name", layer.name}, {"reason", layer.reason}});
-  return list;
-}
-
-Json tuning_json(const std::vector<TuningTable>& tables) {
-  Json list = Json::array();
-  for (const TuningTable& table : tables) {
-    Json candidates = Json::array();
-    for (const CandidateTime& candidate : table.candidates) {
-      candidates.push_back({{"candidate", candidate.name},
-                            {"us", candidate.microseconds ? Json(*candidate.microseconds) : Json()},
-                            {"share_of_best", candidate.share_of_best},
-                            {"chosen", candidate.chosen}});
-    }
-    list.push_back({{"ops", table.step.ops},
-                    {"rows", table.step.rows},
-                    {"columns", table.step.columns},
-                    {"steps", table.count},
-                    {"candidates", candidates}});
-  }
-  return list;
-}
-
-Json summary_json(const Arguments& arguments, const Compilation& compilation, size_t bytes,
-                  double seconds) {
-  const CompileReport& report = compilation.report;
-  return {
-      {"output", arguments.output.string()},
-      {"target", compilation.model.target()},
-      {"quant", compilation.model.quant()},
-      {"seconds", seconds},
-      {"source_bytes", report.source_bytes},
-      {"output_bytes", bytes},
-      {"products", report.products},
-      {"quantized_products", report.quantized_products},
-      {"quantized_tables", report.quantized_tables},
-      {"quantized_share", report.quantized_share},
-      {"weighted_share", report.weighted_share},
-      {"calibration_samples", report.calibration_samples},
-      {"calibration_snr_db", report.calibration_snr_db ? Json(*report.calibration_snr_db) : Json()},
-      {"ranges", report.ranges},
-      {"smoothed_products", report.smoothed_products},
-      {"equalized_products", report.equalized_products},
-      {"corrected_biases", report.corrected_biases},
-      {"compensated_products", report.compensated_products},
-      {"run_time_layers", spared_json(report.run_time_layers)},
-      {"float_layers", spared_json(report.float_layers)},
-      {"warnings", report.warnings},
-      {"tuning", tuning_json(report.tuning)}};
 }
 
 }  // namespace
 
 void compile_command(const Arguments& arguments, Console& console) {
   const auto start = std::chrono::steady_clock::now();
-  check_output(arguments);
+  if (!arguments.input.empty() && arguments.report.empty())
+    throw Error(ErrorCode::kInvalidArgument,
+                "--input is for --report here; to calibrate, use --calib");
   const Compilation compilation = compile_source(arguments, console);
   const size_t bytes = compilation.model.save(arguments.output);
   const double seconds =

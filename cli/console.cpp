@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace quench::cli {
@@ -55,11 +56,23 @@ void print_json(const Json& object) {
   fmt::print("{}\n", object.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
-std::string printable(std::string_view name) {
-  std::string text(name);
-  std::ranges::replace_if(
-      text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
-  return text;
+Json snr_json(double snr_db) {
+  constexpr double kLowest = -999;
+  return snr_db == INFINITY ? Json() : Json(std::fmax(snr_db, kLowest));
+}
+
+Json optional_json(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
+Json step_json(const StepInfo& step) {
+  return {{"kernel", step.kernel}, {"device", step.device},   {"precision", step.precision},
+          {"macs", step.macs},     {"rows", step.rows},       {"columns", step.columns},
+          {"ops", step.ops},       {"sources", step.sources}, {"modules", step.modules}};
+}
+
+Json shapes_json(const Record& record) {
+  Json shapes = Json::object();
+  for (const auto& [name, tensor] : record) shapes[name] = tensor.shape();
+  return shapes;
 }
 
 std::string describe(const Record& record) {

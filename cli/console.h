@@ -4,8 +4,9 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "quench/data.h"
+#include "quench/model.h"
 #include "quench/progress.h"
+#include "quench/text.h"
 
 namespace quench::cli {
 
@@ -39,8 +40,12 @@ void print_message(std::string_view label, std::string_view text);
 
 void print_json(const Json& object);
 
-// A name from a model, with its control characters replaced.
-std::string printable(std::string_view name);
+// JSON has no infinities: no error is null, and an error without bound is -999.
+Json snr_json(double snr_db);
+Json optional_json(const std::optional<double>& value);
+Json step_json(const StepInfo& step);
+// By name.
+Json shapes_json(const Record& record);
 
 // "input_ids i64[1, 64], attention_mask i64[1, 64]"
 std::string describe(const Record& record);

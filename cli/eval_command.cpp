@@ -12,15 +12,6 @@
 namespace quench::cli {
 namespace {
 
-// JSON has no infinities: no error is null, and an error without bound is this.
-constexpr double kLowestSnr = -999;
-
-Json optional_json(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
-
-Json snr_json(double snr_db) {
-  return snr_db == INFINITY ? Json() : Json(std::fmax(snr_db, kLowestSnr));
-}
-
 void add_estimate(Json& object, const std::string& key, const std::optional<Accuracy>& accuracy,
                   Estimate Accuracy::* member) {
   const Estimate* estimate = accuracy ? &(*accuracy.*member) : nullptr;

@@ -9,7 +9,7 @@
 namespace quench::cli {
 
 void export_command(const Arguments& arguments, Console& console) {
-  check_output(arguments);
+  check_outputs(arguments);
   // Kernels leave no trace in the result, so choosing them would be wasted time.
   Arguments untuned = arguments;
   untuned.compile.tune = "off";

@@ -10,45 +10,49 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// By its name too, so that a damaged one is reported as what it was meant to be.
-bool is_compiled(const fs::path& path) {
-  return Model::is_compiled_file(path) || path.extension() == ".qnch";
+bool are_one_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  return !a.empty() && !b.empty() &&
+         (fs::equivalent(a, b, ignored) || fs::weakly_canonical(fs::absolute(a), ignored) ==
+                                               fs::weakly_canonical(fs::absolute(b), ignored));
 }
 
-// `others` are further inputs.
-void check_is_no_input(const fs::path& output, const Arguments& arguments,
-                       std::vector<fs::path> others) {
-  others.push_back(arguments.model);
+// With the flag that may write over each, if one may.
+std::vector<std::pair<fs::path, std::string_view>> input_files(const Arguments& arguments) {
+  std::vector<std::pair<fs::path, std::string_view>> inputs = {
+      {arguments.model, ""},
+      {arguments.against, ""},
+      {arguments.labels, ""},
+      {arguments.compile.recipe, "--save-recipe"}};
+  for (const fs::path& path : arguments.compile.stats) inputs.emplace_back(path, "--save-stats");
   for (const auto& list : {arguments.input, arguments.calib}) {
     for (const std::string& data : list)
-      others.insert(others.end(), {data, data.substr(data.find('=') + 1)});
+      inputs.insert(inputs.end(), {{data, ""}, {data.substr(data.find('=') + 1), ""}});
   }
-  std::error_code ignored;
-  for (const fs::path& input : others) {
-    if (!fs::equivalent(input, output, ignored)) continue;
-    throw Error(
-        ErrorCode::kInvalidArgument,
-        fmt::format("the output \"{}\" is also an input; name another file", output.string()));
-  }
-  check_writable(output);
-}
-
-// It may replace one of the files that it merges.
-void check_statistics_output(const Arguments& arguments) {
-  const fs::path& path = arguments.compile.save_stats;
-  if (path.empty()) return;
-  check_is_no_input(path, arguments, {});
-  if (!arguments.output.empty() &&
-      fs::absolute(path).lexically_normal() == fs::absolute(arguments.output).lexically_normal())
-    throw Error(ErrorCode::kInvalidArgument, "--save-stats and --output name the same file");
+  return inputs;
 }
 
 }  // namespace
 
+bool is_compiled(const fs::path& path) {
+  return Model::is_compiled_file(path) || path.extension() == ".qnch";
+}
+
 Compilation compile_source(const Arguments& arguments, Console& console) {
-  check_statistics_output(arguments);
+  check_outputs(arguments);
   CompileOptions options = arguments.compile;
   if (!arguments.calib.empty()) options.calib = Dataset::open(arguments.calib);
+  if (arguments.command == "eval" && options.budget.max_drop) {
+    throw Error(
+        ErrorCode::kInvalidArgument,
+        "--labels is for --input here; compile with --max-drop first, and evaluate that file");
+  }
+  if (arguments.command != "eval" && !arguments.labels.empty())
+    options.budget.labels = read_labels(arguments.labels);
+  if (arguments.command == "compile") {
+    options.report = arguments.report;
+    if (!arguments.input.empty()) options.report_data = Dataset::open(arguments.input);
+  }
   options.progress = console.progress();
   Compilation compilation = compile(arguments.model, options);
   for (const std::string& warning : compilation.report.warnings) console.warn(warning);
@@ -87,8 +91,29 @@ Record generated_inputs(const Model& model, const Arguments& arguments) {
   return model.sample_inputs(sizes);
 }
 
-void check_output(const Arguments& arguments) {
-  check_is_no_input(arguments.output, arguments, arguments.compile.stats);
+void check_outputs(const Arguments& arguments) {
+  const CompileOptions& options = arguments.compile;
+  const std::pair<std::string_view, fs::path> outputs[] = {{"--save-stats", options.save_stats},
+                                                           {"--save-recipe", options.save_recipe},
+                                                           {"--log", options.log},
+                                                           {"--trace", arguments.trace},
+                                                           {"--report", arguments.report},
+                                                           {"--output", arguments.output}};
+  for (const auto& [flag, path] : outputs) {
+    if (path.empty()) continue;
+    for (const auto& [input, replacer] : input_files(arguments)) {
+      if (replacer == flag || !are_one_file(input, path)) continue;
+      throw Error(
+          ErrorCode::kInvalidArgument,
+          fmt::format("the output \"{}\" is also an input; name another file", path.string()));
+    }
+    for (const auto& [other_flag, other] : outputs) {
+      if (other_flag == flag || !are_one_file(other, path)) continue;
+      throw Error(ErrorCode::kInvalidArgument,
+                  fmt::format("{} and {} name the same file", flag, other_flag));
+    }
+    check_writable(path);
+  }
 }
 
 }  // namespace quench::cli

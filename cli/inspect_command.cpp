@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "files.h"
+#include "quench/explain.h"
 
 namespace quench::cli {
 namespace {
@@ -31,20 +32,9 @@ Json model_json(const Model& model, const Record& inputs, const std::vector<Step
                  {"device", model.device()},
                  {"inputs", tensors_json(model.inputs())},
                  {"outputs", tensors_json(model.outputs())},
-                 {"shapes", Json::object()},
+                 {"shapes", shapes_json(inputs)},
                  {"steps", Json::array()}};
-  for (const auto& [name, tensor] : inputs) object["shapes"][name] = tensor.shape();
-  for (const StepInfo& step : steps) {
-    object["steps"].push_back({{"kernel", step.kernel},
-                               {"device", step.device},
-                               {"precision", step.precision},
-                               {"macs", step.macs},
-                               {"rows", step.rows},
-                               {"columns", step.columns},
-                               {"ops", step.ops},
-                               {"sources", step.sources},
-                               {"modules", step.modules}});
-  }
+  for (const StepInfo& step : steps) object["steps"].push_back(step_json(step));
   return object;
 }
 
@@ -85,6 +75,21 @@ void print_model(const Model& model, const Record& inputs, const std::vector<Ste
   }
 }
 
+void print_explanation(const Explanation& node, const std::vector<StepInfo>& steps) {
+  fmt::print("{}{}\n", printable(node.node),
+             node.module.empty() ? "" : " in " + printable(node.module));
+  for (const size_t i : node.steps)
+    fmt::print("  step {}, {}: {}\n", i, steps[i].kernel, steps[i].ops);
+  for (const std::string& reason : node.reasons) fmt::print("  {}\n", printable(reason));
+}
+
+Json explanation_json(const Explanation& node) {
+  return {{"node", node.node},
+          {"module", node.module},
+          {"steps", node.steps},
+          {"reasons", node.reasons}};
+}
+
 }  // namespace
 
 void inspect_command(const Arguments& arguments, Console& console) {
@@ -93,8 +98,15 @@ void inspect_command(const Arguments& arguments, Console& console) {
                                                 : Dataset::open(arguments.input).read(0);
   const std::vector<StepInfo> steps = model.steps(inputs, arguments.threads);
   console.end_progress();
-  if (arguments.json) return print_json(model_json(model, inputs, steps));
-  print_model(model, inputs, steps);
+  const std::vector<Explanation> nodes =
+      arguments.why ? explain(model, *arguments.why) : std::vector<Explanation>();
+  if (arguments.json) {
+    Json object = model_json(model, inputs, steps);
+    for (const Explanation& node : nodes) object["why"].push_back(explanation_json(node));
+    return print_json(object);
+  }
+  if (!arguments.why) print_model(model, inputs, steps);
+  for (const Explanation& node : nodes) print_explanation(node, steps);
 }
 
 }  // namespace quench::cli

@@ -12,10 +12,9 @@ constexpr int kWrongUsage = 2;
 
 void dispatch(const Arguments& arguments) {
   const std::map<std::string, void (*)(const Arguments&, Console&)> commands = {
-      {"compile", compile_command}, {"run", run_command},
-      {"bench", bench_command},     {"eval", eval_command},
-      {"inspect", inspect_command}, {"export", export_command},
-      {"doctor", doctor_command},   {"operators", operators_command},
+      {"compile", compile_command}, {"run", run_command},         {"bench", bench_command},
+      {"eval", eval_command},       {"inspect", inspect_command}, {"export", export_command},
+      {"profile", profile_command}, {"doctor", doctor_command},   {"operators", operators_command},
   };
   Console console(arguments.quiet);
   commands.at(arguments.command)(arguments, console);

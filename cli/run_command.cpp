@@ -14,7 +14,7 @@ void run_command(const Arguments& arguments, Console& console) {
     throw Error(ErrorCode::kInvalidArgument,
                 "outputs are written by name, as an archive; end the file's name in .npz");
   }
-  check_output(arguments);
+  check_outputs(arguments);
   Dataset data = arguments.input.empty() ? Dataset() : Dataset::open(arguments.input);
   const Model model = open_model(arguments, console);
   if (arguments.input.empty()) {

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that the named groups need and this machine lacks.
-# Usage: install.sh [build] [tests] [benchmarks] [python] [clang]
+# Usage: install.sh [build] [tests] [benchmarks] [python] [clang] [browser]
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -48,6 +48,7 @@ need_group() {
         2>/dev/null || tools="$tools python3 python3-dev python3-venv"
       ;;
     clang) need_tool clang clang++ ;;
+    browser) has google-chrome || need_tool chromium chromium ;;
     *) echo "error: install.sh knows no group \"$1\"" >&2 && exit 2 ;;
   esac
 }

@@ -3,8 +3,7 @@
 
 #include <optional>
 
-#include "quench/model.h"
-#include "quench/progress.h"
+#include "quench/search.h"
 
 namespace quench {
 
@@ -25,9 +24,15 @@ using OnnxSource = std::variant<std::filesystem::path, OnnxInMemory>;
 
 // These mirror the flags of `quench compile`.
 struct CompileOptions {
-  // none, int8, int8-static, int8-weight, fp8, fp8-static
+  // none, int8, int8-static, int8-weight, fp8, fp8-static, auto
   std::string quant = "none";
   std::optional<Dataset> calib;
+  // For auto, as is the time in seconds that compiling may take; by default 300.
+  Budget budget;
+  std::optional<double> time_limit;
+  // A scheme for each layer, in place of `quant`; and where to write the ones that were used.
+  std::filesystem::path recipe;
+  std::filesystem::path save_recipe;
   // The input that is 0 at padded positions of `calib`. By default it is found from the graph.
   std::string mask;
   // Files of statistics, which are merged with each other and with those of `calib`.
@@ -54,14 +59,20 @@ struct CompileOptions {
   std::map<std::string, Extents> example_shapes;
   // Shell patterns for names of nodes or modules.
   std::vector<std::string> keep_float;
-  // A folder for the graph after each pass, the rewrites and the tuning table.
+  // A folder for the graph after each pass, the programs, the memory plan and the log.
   std::filesystem::path dump;
+  // For stages, rewrites, refusals and tuning, as JSON lines.
+  std::filesystem::path log;
+  // An HTML page, and the samples on which it compares the model with float. By default those are
+  // the ones that auto held out, or else `calib`.
+  std::filesystem::path report;
+  std::optional<Dataset> report_data;
   // For calibrating and tuning; 0 means all that are available.
   int threads = 0;
   Progress progress;
 
   // By a flag's name without its dashes, and its argument: set("dim", "tokens=1..512"). All but
-  // "calib".
+  // "calib". "labels" names a file.
   void set(std::string_view name, const std::string& value);
 };
 
@@ -70,6 +81,28 @@ struct SparedLayer {
   std::string name;
   std::string reason;
   bool has_weights = true;
+};
+
+// A product, a convolution, a table or attention.
+struct LayerInfo {
+  // Of its first node.
+  std::string name;
+  std::string module;
+  // A scheme, "float" or "as it came".
+  std::string scheme;
+  // Why it is float, or has run-time scales in a static scheme.
+  std::string reason;
+  // Whether a recipe can quantize it.
+  bool is_eligible = false;
+  // Where auto measured them: the output's SNR with only this layer in its fastest scheme, and
+  // the time which that saves. Layers that read one tensor share both.
+  std::optional<double> alone_snr_db = {};
+  std::optional<double> saved_microseconds = {};
+  // With calibration: the ends of its input's channels, neighbours merged to leave at most 96.
+  std::vector<float> lows = {};
+  std::vector<float> highs = {};
+  // The largest magnitude of the largest channel, over that of the median one.
+  double outlier_ratio = 0;
 };
 
 struct CandidateTime {
@@ -103,6 +136,11 @@ struct CompileReport {
   std::vector<SparedLayer> float_layers;
   // Those that have run-time scales in place of static ones.
   std::vector<SparedLayer> run_time_layers;
+
+  // In the model's order; empty for a float model.
+  std::vector<LayerInfo> layers;
+  // With auto.
+  std::optional<SearchReport> search;
 
   int64_t calibration_samples = 0;
   // Of the worst float output, on a few of those samples.

@@ -39,10 +39,6 @@ struct Timing {
 // Times single calls, after warming up. On a GPU it is the device's time, with the inputs there.
 Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options = {});
 
-// Microseconds for each of Model::steps(), each timed apart; 0 for one that these inputs do not
-// reach.
-std::vector<double> time_steps(const Model& model, const Record& inputs, int threads = 0);
-
 struct EvaluationOptions {
   // A class for each sample, compared with the first output of shape [samples, classes].
   std::optional<std::vector<int64_t>> labels;
@@ -67,7 +63,7 @@ struct OutputAgreement {
   bool masked = false;
 };
 
-// A share, with its 95% confidence interval.
+// A figure, with its 95% confidence interval.
 struct Estimate {
   double value = 0;
   double low = 0;

@@ -14,6 +14,8 @@
 
 namespace quench {
 
+class Trace;
+
 struct TensorInfo {
   std::string name;
   DType dtype = DType::kF32;
@@ -51,8 +53,9 @@ class Model {
   // Maps a .qnch file, which must not be written to while the model lives. Replacing it is safe.
   // `device` is cpu, cuda or cuda:N; by default it is of the kind that the file was compiled for.
   // If that is a GPU and there is none, the model can be inspected but not run.
+  // A graph that CompileOptions::dump wrote loads too, as it stands and untuned.
   static Model load(const std::filesystem::path& path, std::string_view device = {});
-  // Whether `path` starts as a .qnch file does.
+  // Whether `path` starts as a .qnch file or a dumped graph does.
   static bool is_compiled_file(const std::filesystem::path& path);
 
   // `path` is replaced only once the new file is whole. Returns its size in bytes. For a GPU, this
@@ -96,6 +99,10 @@ class Session {
   ~Session();
 
   int threads() const;
+
+  // From now on, until it is called with null, runs are added to `trace`, which must live as long.
+  // On a GPU such a run waits for each step.
+  void record_in(const Trace* trace);
 
   // Takes inputs of the exact types, in the order of Model::inputs(). The outputs lie in the
   // session's memory until its next run. A run at shapes that were seen lately allocates nothing,

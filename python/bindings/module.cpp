@@ -44,6 +44,16 @@ OnnxSource source_of(nb::handle source) {
   return onnx;
 }
 
+// It borrows the function, so that it can be copied without the GIL.
+Metric metric_of(nb::handle function) {
+  return [function](std::span<const Record> outputs, std::span<const Record> reference,
+                    std::span<const int64_t> samples) {
+    const nb::gil_scoped_acquire locked;
+    return nb::cast<double>(function(to_python(outputs), to_python(reference),
+                                     std::vector(samples.begin(), samples.end())));
+  };
+}
+
 CompileOptions options_of(const nb::dict& given) {
   CompileOptions options;
   const auto take = [&]<class T>(const char* name, T& option) {
@@ -66,6 +76,16 @@ CompileOptions options_of(const nb::dict& given) {
   take("tune", options.tune);
   take("keep_float", options.keep_float);
   take("dump", options.dump);
+  take("log", options.log);
+  take("report", options.report);
+  take("recipe", options.recipe);
+  take("save_recipe", options.save_recipe);
+  take("min_snr", options.budget.min_snr);
+  take("min_agreement", options.budget.min_agreement);
+  take("max_drop", options.budget.max_drop);
+  take("labels", options.budget.labels);
+  take("time_limit", options.time_limit);
+  if (given.contains("metric")) options.budget.metric = metric_of(given["metric"]);
   take("threads", options.threads);
   std::map<std::string, std::pair<int64_t, int64_t>> dims;
   take("dim", dims);
@@ -145,6 +165,19 @@ void define_model(nb::module_& module) {
             }));
           },
           nb::arg().none(), nb::arg().none())
+      .def(
+          "profile",
+          [](const SharedModel& self, const std::optional<nb::dict>& inputs,
+             std::optional<int64_t> runs, const Trace& trace) {
+            const Record record = given_or_generated(self, inputs);
+            return to_python(without_gil(
+                [&] { return profile(self.model(), record, {runs, self.threads(), trace}); }));
+          },
+          nb::arg().none(), nb::arg().none(), nb::arg())
+      .def("explain",
+           [](const SharedModel& self, const std::string& name) {
+             return to_python(without_gil([&] { return explain(self.model(), name); }));
+           })
       .def("evaluate", evaluate_model, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def("run", &SharedModel::run, nb::arg(), nb::arg().none(), nb::arg())
@@ -170,6 +203,25 @@ void define_data(nb::module_& module) {
   module.def("read_labels", read_labels);
 }
 
+void define_trace(nb::module_& module) {
+  nb::class_<Trace>(module, "Trace")
+      .def(nb::init<>())
+      .def_prop_ro("runs", &Trace::runs)
+      .def("profiles",
+           [](const Trace& self) {
+             nb::list list;
+             for (const Profile& one : without_gil([&] { return self.profiles(); }))
+               list.append(to_python(one));
+             return list;
+           })
+      .def("write", [](const Trace& self, const fs::path& path) {
+        return without_gil([&] { self.write(path); });
+      });
+  module.def(
+      "record_in", [](std::optional<Trace> trace) { open_trace() = std::move(trace); },
+      nb::arg().none());
+}
+
 void raise_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
@@ -188,6 +240,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style
   nb::register_exception_translator(raise_error);
   module.attr("version") = QUENCH_VERSION;
   define_data(module);
+  define_trace(module);
   define_model(module);
   module.def("compile", compile_model, nb::arg(), nb::arg(), nb::arg().none());
   module.def("inputs_of", [](nb::handle source, const nb::dict& options) {

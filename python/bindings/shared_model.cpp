@@ -26,6 +26,11 @@ std::string place_named(int gpu) { return gpu < 0 ? "cpu" : fmt::format("cuda:{}
 
 }  // namespace
 
+std::optional<Trace>& open_trace() {
+  static std::optional<Trace> trace;
+  return trace;
+}
+
 // A session for one call.
 class SharedModel::Lease {
  public:
@@ -35,6 +40,7 @@ class SharedModel::Lease {
     if (idle.empty()) idle.push_back(std::make_unique<Session>(owner.model_, owner.threads_));
     session_ = std::move(idle.back());
     idle.pop_back();
+    session_->record_in(trace_ ? &*trace_ : nullptr);
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -46,6 +52,7 @@ class SharedModel::Lease {
   SharedModel& owner_;
   uintptr_t stream_;
   std::unique_ptr<Session> session_;
+  std::optional<Trace> trace_ = open_trace();
 };
 
 SharedModel::SharedModel(Model model, int threads)

@@ -3,11 +3,14 @@
 
 #include <nanobind/nanobind.h>
 
-#include "quench/model.h"
+#include "quench/profile.h"
 
 namespace quench::python {
 
 namespace nb = nanobind;
+
+// While it has one, every model's runs are added to it. The GIL guards it.
+std::optional<Trace>& open_trace();
 
 // Its methods are called with the GIL, which guards the idle sessions.
 class SharedModel {

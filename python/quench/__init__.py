@@ -23,32 +23,43 @@ from quench.errors import (
 )
 from quench.measure import benchmark, evaluate
 from quench.model import Model, load
+from quench.profiler import Profile, Profiler, StepGroup, StepProfile, profile
 from quench.reports import (
     Estimate,
     Evaluation,
+    Explanation,
     LayerAgreement,
     OutputAgreement,
     Report,
+    Search,
     Step,
     TensorInfo,
     Timing,
+    Trial,
 )
 
 __all__ = [
     "Error",
     "Estimate",
     "Evaluation",
+    "Explanation",
     "FileError",
     "InputError",
     "LayerAgreement",
     "Model",
     "ModelError",
     "OutputAgreement",
+    "Profile",
+    "Profiler",
     "QuenchWarning",
     "Report",
+    "Search",
     "Step",
+    "StepGroup",
+    "StepProfile",
     "TensorInfo",
     "Timing",
+    "Trial",
     "UnsupportedError",
     "UsageError",
     "__version__",
@@ -56,6 +67,7 @@ __all__ = [
     "compile",
     "evaluate",
     "load",
+    "profile",
 ]
 
 

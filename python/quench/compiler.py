@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from quench import _core
+from quench.budgets import Metric, classes_of, on_samples, search_of
 from quench.errors import QuenchWarning, UsageError
 from quench.frameworks import is_module, is_ray_dataset
 from quench.model import Model, StrPath
@@ -24,6 +25,14 @@ def compile(
     dynamic: bool | None = None,
     quant: str | None = None,
     calib: Any = None,
+    min_snr: float | None = None,
+    min_agreement: float | None = None,
+    max_drop: float | None = None,
+    labels: Any = None,
+    metric: Metric | None = None,
+    time_limit: float | None = None,
+    recipe: StrPath | None = None,
+    save_recipe: StrPath | None = None,
     target: str | None = None,
     precision: str | None = None,
     dim: Mapping[str, int | tuple[int, int]] | None = None,
@@ -36,6 +45,8 @@ def compile(
     stats: StrPath | Sequence[StrPath] = (),
     save_stats: StrPath | None = None,
     dump: StrPath | None = None,
+    log: StrPath | None = None,
+    report: StrPath | None = None,
     device: Any = None,
     threads: int | None = None,
     progress: Callable[[str, float], object] | None = None,
@@ -49,10 +60,15 @@ def compile(
         example_kwargs: Keyword arguments beside positional ones.
         dynamic: Which of a module's sizes may change where it allows that. By default batches and
             sequences; True adds those of images, and False fixes all.
-        quant: "none", "int8", "int8-static", "int8-weight", "fp8" or "fp8-static".
+        quant: "none", "int8", "int8-static", "int8-weight", "fp8" or "fp8-static"; or "auto", the
+            fastest mixture of them within `min_snr`, `min_agreement` or `max_drop`.
         calib: Samples along axis 0: an array, a dict of arrays, a path, a DataLoader or any other
             iterable of arrays, tuples or dicts; a function that is given the float model and
             calls it in a loop; or a Ray Dataset, whose blocks the cluster's workers share.
+        labels: For `max_drop`, a class for each sample of `calib`, in its order; or a file of them.
+        metric: For `max_drop` in its own units: metric(outputs, reference, samples), the higher
+            the better. It gets dicts of this model's and the float model's outputs for some
+            samples, and an array of their places in `calib`.
         target: "cpu", "cpu:avx2", "cpu:dot", "cuda" or "cuda:sm_90". By default "cuda" for
             examples that are on a GPU, and otherwise "cpu".
         dim: A size, or the least and the greatest, for each open size that it names.
@@ -72,6 +88,14 @@ def compile(
         source = onnx_source(model)
     options = options_of(
         quant=quant,
+        min_snr=min_snr,
+        min_agreement=min_agreement,
+        max_drop=max_drop,
+        labels=labels,
+        metric=metric,
+        time_limit=time_limit,
+        recipe=recipe,
+        save_recipe=save_recipe,
         target=target,
         precision=precision,
         dim=dim,
@@ -84,6 +108,8 @@ def compile(
         stats=stats,
         save_stats=save_stats,
         dump=dump,
+        log=log,
+        report=report,
         device=device,
         threads=threads,
     )
@@ -109,6 +135,10 @@ def options_of(**given: Any) -> dict[str, Any]:
             name: size if isinstance(size, Sequence) else (size, size)
             for name, size in options["dim"].items()
         }
+    if "labels" in options:
+        options["labels"] = classes_of(options["labels"])
+    if "metric" in options:
+        options["metric"] = on_samples(options["metric"])
     if "device" in options:
         options["device"] = str(options["device"])
     return options
@@ -133,8 +163,12 @@ def compile_source(
             options["example_shapes"] = {
                 name: list(x.shape) for name, x in record_of(example, inputs).items()
             }
-        # GPTQ reads the samples again, so they have to come here.
-        if is_ray_dataset(calib) and options.get("effort") != "max":
+        # GPTQ and the search read the samples again, so they have to come here.
+        if (
+            is_ray_dataset(calib)
+            and options.get("effort") != "max"
+            and options.get("quant") != "auto"
+        ):
             from quench.ray import statistics_of
 
             merged = stack.enter_context(statistics_of(calib, source.onnx, options, inputs))
@@ -148,7 +182,7 @@ def compile_source(
         core, report = _core.compile(source.onnx, options, progress)
     for warning in report["warnings"]:
         warnings.warn(warning, QuenchWarning, stacklevel=3)
-    return Model(core, source.signature, Report(**report))
+    return Model(core, source.signature, Report(**report | {"search": search_of(report["search"])}))
 
 
 def _common_ranges(allowed: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Tells whose object something is, without importing anyone."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
@@ -24,6 +25,19 @@ def is_ray_dataset(value: Any) -> bool:
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__array_interface__")
+
+
+def shown_in_torch_profiler(run: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+    """`run` itself, unless torch.profiler is recording."""
+    profiler = sys.modules.get("torch.autograd.profiler")
+    if profiler is None or not getattr(profiler, "_is_profiler_enabled", False):
+        return run
+
+    def recorded(*args: Any) -> list[Any]:
+        with profiler.record_function("quench::run"):
+            return run(*args)
+
+    return recorded
 
 
 def on_host(value: Any) -> Any:

@@ -5,12 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from quench import _core
+from quench.budgets import classes_of
 from quench.compiler import compile
 from quench.errors import UsageError
-from quench.frameworks import is_module, on_host
+from quench.frameworks import is_module
 from quench.model import Model, load
 from quench.reports import Estimate, Evaluation, LayerAgreement, OutputAgreement, Timing
 from quench.samples import Record, dataset_of, record_of
@@ -48,7 +47,7 @@ def evaluate(
     with dataset_of(data, model.inputs, model._signature, watch) as dataset:
         reference = _reference(model, against)
         found = model._core.evaluate(
-            reference._core, dataset, _classes(labels), mask or "", layers, progress
+            reference._core, dataset, classes_of(labels), mask or "", layers, progress
         )
     return Evaluation(
         samples=found.pop("samples"),
@@ -78,17 +77,3 @@ def _reference(model: Model, against: Any) -> Model:
             "in float"
         )
     return compile(against, **model._call, **options)
-
-
-def _classes(labels: Any) -> list[int] | None:
-    if labels is None:
-        return None
-    if isinstance(labels, (str, os.PathLike)):
-        return _core.read_labels(labels)
-    classes = np.asarray(on_host(labels))
-    if classes.dtype.kind not in "iub" or classes.size != len(classes):
-        raise UsageError(
-            "labels must be one class number for each sample, but are "
-            f"{classes.dtype}{list(classes.shape)}"
-        )
-    return [int(label) for label in classes.flat]

@@ -11,8 +11,8 @@ from typing import Any
 
 from quench import _core
 from quench.errors import InputError, QuenchWarning
-from quench.frameworks import is_tensor, on_host
-from quench.reports import Report, Step, TensorInfo
+from quench.frameworks import is_tensor, on_host, shown_in_torch_profiler
+from quench.reports import Explanation, Report, Search, Step, TensorInfo
 from quench.signature import Signature
 
 StrPath = str | os.PathLike[str]
@@ -73,7 +73,7 @@ class Model:
     def _run(self, arrays: list[Any], out: list[Any] | None) -> list[Any]:
         if is_tensor(arrays[0]) if arrays else self._signature.result is not None:
             return _tensor_runner()(self._core, self.inputs, self.outputs, arrays, out)
-        results = self._core.run(arrays, out, False)
+        results = shown_in_torch_profiler(self._core.run)(arrays, out, False)
         if out is None:
             return results
         return [new if given is None else given for new, given in zip(results, out, strict=True)]
@@ -98,6 +98,10 @@ class Model:
         arrays = {name: on_host(array) for name, array in (inputs or {}).items()}
         return [Step(**step) for step in self._core.steps(arrays or None)]
 
+    def why(self, name: str) -> list[Explanation]:
+        """Why the nodes of that name, module or shell pattern were not fused or not quantized."""
+        return [Explanation(**node) for node in self._core.explain(name)]
+
     def summary(self) -> str:
         """The inputs and outputs, the precisions of the multiply-adds, and what stayed float."""
         steps = self.steps()
@@ -114,6 +118,8 @@ class Model:
         lines.append(("steps", str(len(steps))))
         if shares:
             lines.append(("products", ", ".join(shares)))
+        if search := self.report and self.report.search:
+            lines.append(("search", _verdict(search)))
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.report.float_layers if self.report else []:
             by_reason.setdefault(reason, []).append(name)
@@ -132,6 +138,16 @@ class Model:
             self.save(path)
             contents = path.read_bytes()
         return _unpickle, (contents, self.device, self._core.threads, self._signature, self.report)
+
+
+def _verdict(search: Search) -> str:
+    if search.why_float or search.held_out is None:
+        return f"nothing helps: {search.why_float}"
+    value, low, high = search.held_out
+    return (
+        f"{search.speedup:.2f}x float; {search.measure} {value:.3g} ({low:.3g} to {high:.3g}) on "
+        f"{search.held_out_samples} held-out samples, for a budget of {search.budget:g}"
+    )
 
 
 @functools.cache

@@ -31,6 +31,62 @@ class Step:
     modules: list[str]
 
 
+class Estimate(NamedTuple):
+    """A figure, with its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A whole model that a search measured. Its figure is in the budget's units."""
+
+    speedup: float
+    figure: Estimate
+    quantized_share: float
+    meets_budget: bool
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    """What quant="auto" found."""
+
+    measure: str
+    """One of snr, agreement, drop and metric_drop."""
+    budget: float
+    held_out: Estimate | None
+    """On samples that the search did not see. None if the result is the float model itself."""
+    speedup: float
+    float_ms: float
+    why_float: str
+    """Empty unless nothing helped."""
+    search_samples: int
+    held_out_samples: int
+    turned_down: int
+    """How many faster models the held-out samples turned down."""
+    seconds: float
+    ran_out_of_time: bool
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What became of one node: its places in Model.steps(), and sentences that say why."""
+
+    node: str
+    module: str
+    steps: list[int]
+    reasons: list[str]
+
+    def __str__(self) -> str:
+        return "\n  ".join(
+            [f"{self.node} in {self.module}" if self.module else self.node, *self.reasons]
+        )
+
+
 @dataclass(frozen=True)
 class Report:
     """What compiling did. Layers are given by name, each with the reason."""
@@ -44,6 +100,9 @@ class Report:
     """Those that have run-time scales in place of static ones."""
     calibration_samples: int
     warnings: list[str]
+    schemes: dict[str, str]
+    """Each layer's, or "float", by its first node's name."""
+    search: Search | None
 
 
 @dataclass(frozen=True)
@@ -57,14 +116,6 @@ class Timing:
     threads: int
     host_median_ms: float | None
     """On a GPU, of a call whose inputs and outputs are in the host's memory."""
-
-
-class Estimate(NamedTuple):
-    """A share, with its 95% confidence interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)

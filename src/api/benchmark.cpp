@@ -1,10 +1,9 @@
 #include <algorithm>
-#include <set>
 
-#include "api/model_state.h"
+#include "api/trace_state.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
-#include "plan/trial.h"
+#include "cuda/nvtx.h"
 #include "quench/measure.h"
 #include "tune/timing_lock.h"
 
@@ -19,6 +18,9 @@ constexpr int64_t kFewestDefaultRuns = 5;
 constexpr int64_t kMostDefaultRuns = 10'000;
 // A device is given calls in a row, so that it never waits for the host.
 constexpr int64_t kCallsInARow = 50;
+constexpr size_t kTracedRuns = 3;
+// Of all runs that a profile keeps.
+constexpr size_t kMostEvents = 200'000;
 
 // Makes at most that many calls, and gives the seconds of each.
 using Calls = std::function<std::vector<double>(int64_t most)>;
@@ -63,18 +65,49 @@ Timing time_on_device(Runner& runner, std::span<const Tensor> inputs, std::optio
   return summarize(milliseconds_of(calls, runs, kDefaultSeconds));
 }
 
+std::vector<double> call_from_host(Runner& runner, std::span<const Tensor> inputs) {
+  const Stopwatch stopwatch;
+  runner.run(inputs);
+  return {stopwatch.seconds()};
+}
+
+void check_runs(std::optional<int64_t> runs) {
+  if (runs && *runs < 1) fail(ErrorCode::kInvalidArgument, "cannot time {} runs", *runs);
+}
+
+// Gives the median milliseconds of runs that are not recorded, which on a CPU take turns with those
+// that are.
+double record_runs(Runner& runner, std::span<const Tensor> inputs, std::optional<int64_t> runs,
+                   std::vector<Recording>& recordings) {
+  const auto add_recording = [&] {
+    recordings.push_back(record(runner, DeviceTiming::kRepeated, [&] { runner.run(inputs); }));
+  };
+  if (runner.queue() != nullptr) {
+    runner.run(inputs);
+    const TimingLock lock;
+    // Each of its steps' times is of many runs already.
+    add_recording();
+    return time_on_device(runner, inputs, runs).median_ms;
+  }
+  const Calls calls = [&](int64_t /*most*/) {
+    add_recording();
+    if (recordings.size() > 1 && recordings.size() * recordings[0].events.size() > kMostEvents)
+      recordings.erase(recordings.begin(), recordings.begin() + std::ssize(recordings) / 2);
+    return call_from_host(runner, inputs);
+  };
+  const std::vector<double> times = milliseconds_of(calls, runs, kDefaultSeconds);
+  if (recordings.size() > times.size())
+    recordings.erase(recordings.begin(), recordings.end() - std::ssize(times));
+  return summarize(times).median_ms;
+}
+
 }  // namespace
 
 Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options) {
-  if (options.runs && *options.runs < 1)
-    fail(ErrorCode::kInvalidArgument, "cannot time {} runs", *options.runs);
+  check_runs(options.runs);
   const std::vector<Tensor> tensors = inputs_for(model, inputs);
-  Runner runner(model.state().plan, model.state().choices, options.threads);
-  const Calls from_host = [&](int64_t /*most*/) {
-    const Stopwatch stopwatch;
-    runner.run(tensors);
-    return std::vector{stopwatch.seconds()};
-  };
+  Runner runner(model.state().plan, model.state().choices, options.threads, cuda::nvtx_marker());
+  const Calls from_host = [&](int64_t /*most*/) { return call_from_host(runner, tensors); };
   Timing timing;
   if (runner.queue() == nullptr) {
     timing = summarize(milliseconds_of(from_host, options.runs, kDefaultSeconds));
@@ -89,24 +122,28 @@ Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOption
   return timing;
 }
 
-std::vector<double> time_steps(const Model& model, const Record& inputs, int threads) {
-  const Plan& plan = model.state().plan;
+Profile profile(const Model& model, const Record& inputs, const ProfileOptions& options) {
+  check_runs(options.runs);
   const std::vector<Tensor> tensors = inputs_for(model, inputs);
-  Runner runner(plan, model.state().choices, threads);
-  std::map<const Step*, double> least;
-  // A device's timing is of many runs already.
-  for (int round = 0; round < (plan.accelerator ? 1 : kFewestDefaultRuns); ++round) {
-    std::set<const Step*> seen;
-    run_trial(runner, tensors, [&](const StepRun& run) {
-      if (!seen.insert(&run.step()).second) return run.run();
-      const TimingLock lock;
-      const double seconds = run.seconds();
-      least[&run.step()] = round == 0 ? seconds : std::min(least[&run.step()], seconds);
-    });
+  Runner runner(model.state().plan, model.state().choices, options.threads, cuda::nvtx_marker());
+  std::vector<Recording> recordings;
+  const double run_ms = record_runs(runner, tensors, options.runs, recordings);
+
+  std::ranges::sort(recordings, {}, &Recording::step_seconds);
+  const size_t quarter = recordings.size() / 4;
+  recordings.erase(recordings.end() - quarter, recordings.end());
+  recordings.erase(recordings.begin(), recordings.begin() + quarter);
+  std::ranges::sort(recordings, {}, [](const Recording& run) { return run.time.start; });
+  const Trace typical;
+  for (size_t i = 0; i < recordings.size(); ++i) {
+    if (options.trace && i < kTracedRuns)
+      options.trace->state().add(model, runner, tensors, recordings[i]);
+    typical.state().add(model, runner, tensors, std::move(recordings[i]));
   }
-  std::vector<double> microseconds;
-  for (const Step* step : all_steps(plan)) microseconds.push_back(least[step] * 1e6);
-  return microseconds;
+  Profile result = typical.profiles()[0];
+  result.run_ms = run_ms;
+  result.runs += static_cast<int64_t>(2 * quarter);
+  return result;
 }
 
 }  // namespace quench

@@ -1,21 +1,25 @@
 #include "quench/compile.h"
 
+#include "api/account.h"
 #include "api/dump.h"
+#include "api/log.h"
 #include "api/model_state.h"
 #include "api/precision.h"
+#include "api/quant_options.h"
 #include "api/quantize.h"
 #include "api/report.h"
 #include "api/source.h"
 #include "api/stage.h"
 #include "api/tuning.h"
 #include "base/fail.h"
-#include "base/stopwatch.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
 #include "onnx/import.h"
 #include "passes/freeze.h"
 #include "runtime/sample_inputs.h"
+#include "search/recipe.h"
 
 namespace quench {
 namespace {
@@ -27,6 +31,9 @@ void check_options(const CompileOptions& options) {
     fail(ErrorCode::kInvalidArgument, "--tune is {}, but must be off, fast or max",
          quote(options.tune));
   }
+  for (const std::filesystem::path& path : {options.save_recipe, options.report}) {
+    if (!path.empty()) check_writable(path);
+  }
 }
 
 std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const CompileOptions& options,
@@ -36,7 +43,66 @@ std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const Compile
   return is_absent ? backend_for_absent(target, precision) : backend_for(target, device, precision);
 }
 
+// As the file names what was done.
+std::string quant_name(const Job& job) {
+  if (job.report.search && !job.report.search->why_float.empty()) return "none";
+  return job.options.recipe.empty() ? job.options.quant : "recipe";
+}
+
+Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Dump& dump,
+                       Log& log) {
+  const Stopwatch stopwatch;
+  const Target target = target_named(options.target, options.device);
+  const std::string device = usable_device(target, options.device);
+  const std::unique_ptr<Backend> exact = backend_for(target, device, "f32");
+  if (!options.report.empty() && target.is_cuda() && options.device.empty() && device == "cpu")
+    fail(ErrorCode::kUnsupported, "--report times the model, and there is no {} to run on here",
+         target.name);
+
+  begin_stage(options, "reading");
+  onnx::ImportedModel source = read_source(onnx, options);
+  CompileReport report = {.source_bytes = source.bytes, .warnings = source.warnings};
+  const std::string precision = choose_precision(source.graph, options, report);
+  const std::unique_ptr<Backend> backend = backend_to_plan_for(target, options, device, precision);
+  Job job = {options, stopwatch, target, *exact, *backend, precision, {}, std::move(report)};
+  const PassObserver observer = [&](std::string_view pass, const Graph& graph,
+                                    const RewriteLog& verdicts) {
+    log.pass(pass, graph, verdicts);
+    dump.write_graph(pass, graph);
+    remark_on_refusals(verdicts, job.remarks);
+  };
+  observer("import", source.graph, {});
+
+  begin_stage(options, "freezing");
+  Pipeline pipeline(std::move(source.graph), observer);
+  freeze(pipeline);
+  job.example = open_sizes_in(pipeline.graph(), options.example_shapes);
+  quantize(pipeline, job);
+
+  begin_stage(options, "fusing");
+  finish_graph(pipeline, job);
+  copy_borrowed_constants(pipeline, onnx);
+  // What lowering declines depends on the device, and explain() finds it anew.
+  ModelFile file = {pipeline.finish(), target.name, quant_name(job), {}, source.frozen_inputs,
+                    precision,         {},          job.remarks};
+  Plan plan = lower(file.graph, *backend, observer);
+  report_slow_steps(plan, job.report);
+
+  file.choices = tune_plan(file.graph, plan, job.example, options, stopwatch.seconds(), job.report);
+  Model model = make_model(std::move(file), std::move(plan), job.example);
+  dump.write_plan(model, job.report.tuning);
+  if (!options.save_recipe.empty()) write_text_file(options.save_recipe, print_recipe(job.report));
+  if (!options.report.empty()) write_report_of_job(onnx, model, job);
+  return {std::move(model), std::move(job.report)};
+}
+
 }  // namespace
+
+void finish_graph(Pipeline& pipeline, const Job& job) {
+  fold_affine(pipeline);
+  apply_precision(pipeline, job.precision);
+  pack_for(job.backend, pipeline);
+}
 
 std::vector<std::string> supported_operators() { return onnx::operator_names(); }
 
@@ -48,48 +114,26 @@ void save_statistics(const OnnxSource& onnx, const CompileOptions& options) {
   Pipeline pipeline(read_source(onnx, options).graph, {});
   freeze(pipeline);
   const std::string device = usable_device(target, options.device);
-  only_calibrate(pipeline.graph(), *backend_for(target, device, "f32"), options);
+  only_calibrate(pipeline.graph(), target, *backend_for(target, device, "f32"), options);
 }
 
 Compilation compile(const OnnxSource& onnx, const CompileOptions& options) {
-  const Stopwatch stopwatch;
   check_options(options);
-  const Target target = target_named(options.target, options.device);
-  const std::string device = usable_device(target, options.device);
-  const std::unique_ptr<Backend> exact = backend_for(target, device, "f32");
-  CompileReport report;
-
-  begin_stage(options, "reading");
-  onnx::ImportedModel source = read_source(onnx, options);
-  report.source_bytes = source.bytes;
-  report.warnings = source.warnings;
-  const std::string precision = choose_precision(source.graph, options, report);
   Dump dump(options.dump);
-  const PassObserver observer = dump.observer();
-  if (observer) observer("import", source.graph, {});
-
-  begin_stage(options, "freezing");
-  Pipeline pipeline(std::move(source.graph), observer);
-  freeze(pipeline);
-  Bindings example = open_sizes_in(pipeline.graph(), options.example_shapes);
-  quantize(pipeline, target, *exact, options, example, report);
-
-  begin_stage(options, "fusing");
-  fold_affine(pipeline);
-  apply_precision(pipeline, precision);
-  const std::unique_ptr<Backend> backend = backend_to_plan_for(target, options, device, precision);
-  pack_for(*backend, pipeline);
-  copy_borrowed_constants(pipeline, onnx);
-  ModelFile file = {pipeline.finish(),    target.name, options.quant, {},
-                    source.frozen_inputs, precision};
-  Plan plan = lower(file.graph, *backend, observer);
-  report_slow_steps(plan, report);
-
-  file.choices = tune_plan(file.graph, plan, example, options, stopwatch.seconds(), report);
-  dump.write_tuning(report.tuning);
-  Model model = make_model(std::move(file), std::move(plan), example);
-  dump.write_kernels(model);
-  return {std::move(model), std::move(report)};
+  Log log({options.log, dump.log_path()});
+  CompileOptions logged = options;
+  logged.progress = [&](std::string_view stage, double done) {
+    log.stage(stage);
+    if (options.progress) options.progress(stage, done);
+  };
+  try {
+    Compilation compilation = run_stages(onnx, logged, dump, log);
+    log.finish(compilation.report);
+    return compilation;
+  } catch (const std::exception& error) {
+    log.failure(error.what());
+    throw;
+  }
 }
 
 }  // namespace quench

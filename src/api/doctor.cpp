@@ -9,6 +9,7 @@
 #include "cuda/device.h"
 #include "cuda/library.h"
 #include "cuda/nvrtc.h"
+#include "cuda/nvtx.h"
 
 namespace quench {
 namespace {
@@ -60,6 +61,7 @@ std::vector<Finding> examine_machine() {
   findings.push_back(look_for("nvrtc", [] { return version_text(cuda::nvrtc_version()); }));
   findings.push_back(look_for_rival("cublaslt", cuda::kCublas));
   findings.push_back(look_for_rival("cudnn", cuda::kCudnn));
+  findings.push_back(look_for("nvtx", cuda::find_nvtx));
   return findings;
 }
 

@@ -4,7 +4,8 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "ir/text.h"
+#include "plan/listing.h"
+#include "runtime/sample_inputs.h"
 
 namespace quench {
 
@@ -16,17 +17,13 @@ Dump::Dump(std::filesystem::path folder) : folder_(std::move(folder)) {
     fail(ErrorCode::kIo, "cannot make the folder {}: {}", quote(folder_.string()), error.message());
 }
 
-PassObserver Dump::observer() {
-  if (folder_.empty()) return {};
-  return [this](std::string_view pass, const Graph& graph, const RewriteLog& log) {
-    write_text_file(folder_ / fmt::format("{:02}-{}.txt", passes_++, pass), print(graph).text);
-    for (const std::string& line : log) rewrites_ += line + "\n";
-    write_text_file(folder_ / "rewrites.txt", rewrites_);
-  };
+void Dump::write_graph(std::string_view pass, const Graph& graph) {
+  if (!folder_.empty())
+    graphs_.write(folder_ / fmt::format("{:02}-{}.txt", passes_++, pass), graph);
 }
 
 void Dump::write_kernels(const Model& model) const {
-  if (folder_.empty() || !model.state().plan.accelerator) return;
+  if (!model.state().plan.accelerator) return;
   const Dump inner(folder_ / "kernels");
   int number = 0;
   for (const KernelImage& kernel : kernels_to_store(model)) {
@@ -35,8 +32,13 @@ void Dump::write_kernels(const Model& model) const {
   }
 }
 
-void Dump::write_tuning(std::span<const TuningTable> tables) const {
+void Dump::write_plan(const Model& model, std::span<const TuningTable> tables) const {
   if (folder_.empty()) return;
+  const Model::State& state = model.state();
+  write_text_file(folder_ / "programs.txt", list_programs(state.plan));
+  write_text_file(folder_ / "memory.txt",
+                  list_memory(state.plan, typical_sizes(state.plan.graph, state.example_sizes)));
+  write_kernels(model);
   write_text_file(folder_ / "tuning.txt",
                   join(tables, "\n", [](const TuningTable& table) { return to_string(table); }));
 }

@@ -1,10 +1,8 @@
-// What --dump writes.
+// What --dump writes, but for its log.
 #pragma once
 
-#include <filesystem>
-
-#include "passes/pipeline.h"
 #include "quench/compile.h"
+#include "runtime/graph_file.h"
 
 namespace quench {
 
@@ -13,16 +11,22 @@ class Dump {
  public:
   explicit Dump(std::filesystem::path folder);
 
-  // Writes NN-pass.txt after each pass, and adds to rewrites.txt. It refers to this object.
-  PassObserver observer();
-  void write_tuning(std::span<const TuningTable> tables) const;
-  // Each one's source, and the compiler's report, in kernels/.
-  void write_kernels(const Model& model) const;
+  // Empty if the folder's is.
+  std::filesystem::path log_path() const {
+    return folder_.empty() ? folder_ : folder_ / "log.jsonl";
+  }
+
+  // As NN-pass.txt.
+  void write_graph(std::string_view pass, const Graph& graph);
+  // The programs, the memory plan, the tuning tables and a GPU's kernels.
+  void write_plan(const Model& model, std::span<const TuningTable> tables) const;
 
  private:
+  void write_kernels(const Model& model) const;
+
   std::filesystem::path folder_;
   int passes_ = 0;
-  std::string rewrites_;
+  GraphWriter graphs_;
 };
 
 }  // namespace quench

@@ -5,7 +5,7 @@
 #include "base/arrays.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "data/batches.h"
+#include "data/samples.h"
 #include "lower/target.h"
 #include "quant/accuracy.h"
 #include "quant/layer_errors.h"
@@ -57,9 +57,7 @@ const NamedTensor& class_scores(const Record& outputs, int64_t samples) {
 
 // Before the long work, since labels that do not match would waste it.
 void check_label_count(const Dataset& data, const Graph& graph, int64_t labels) {
-  int64_t samples = 0;
-  data::Batches batches(data, graph);
-  while (const std::optional<data::Batch> batch = batches.next()) samples += batch->samples;
+  const int64_t samples = data::count_samples(data, graph);
   if (samples != labels)
     fail(ErrorCode::kInvalidInput, "there are {} labels for {} samples", labels, samples);
 }

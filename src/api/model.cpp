@@ -10,6 +10,7 @@
 #include "lower/lower.h"
 #include "lower/target.h"
 #include "plan/trial.h"
+#include "runtime/graph_file.h"
 #include "runtime/sample_inputs.h"
 
 namespace quench {
@@ -71,7 +72,8 @@ Target target_of(const ModelFile& file, const std::filesystem::path& path) {
   }
 }
 
-// With the kernel that a run would use.
+}  // namespace
+
 StepInfo describe_chosen(const Model::State& state, const Step& step, const Bindings& sizes,
                          int threads) {
   if (!state.plan.accelerator) {
@@ -88,7 +90,13 @@ StepInfo describe_chosen(const Model::State& state, const Step& step, const Bind
   return info;
 }
 
-}  // namespace
+std::unique_ptr<Backend> backend_of(const Model& model) {
+  const ModelFile& file = model.state().file;
+  const Accelerator* device = model.state().plan.accelerator.get();
+  const bool is_absent = device != nullptr && !device->obstacle().empty();
+  return is_absent ? backend_for_absent(target_named(file.target), file.precision)
+                   : backend_for({}, model.device(), file.precision);
+}
 
 Bindings sizes_for(const Model& model, std::span<const Tensor> inputs, int threads) {
   const Plan& plan = model.state().plan;
@@ -171,7 +179,8 @@ StepInfo describe_step(const Step& step, std::string kernel, const Bindings& bin
 }
 
 Model Model::load(const std::filesystem::path& path, std::string_view device) {
-  ModelFile file = read_model_file(path);
+  ModelFile file = is_graph_file(path) ? ModelFile{read_graph_file(path), "cpu", "none", {}}
+                                       : read_model_file(path);
   const std::unique_ptr<Backend> backend =
       backend_for(target_of(file, path), device, file.precision, file.kernels);
   Plan plan = with_context([&] { return quote(path.string()); },
@@ -179,7 +188,9 @@ Model Model::load(const std::filesystem::path& path, std::string_view device) {
   return make_model(std::move(file), std::move(plan));
 }
 
-bool Model::is_compiled_file(const std::filesystem::path& path) { return is_model_file(path); }
+bool Model::is_compiled_file(const std::filesystem::path& path) {
+  return is_model_file(path) || is_graph_file(path);
+}
 
 size_t Model::save(const std::filesystem::path& path) const {
   ModelFile file = state_->file;

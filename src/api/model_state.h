@@ -28,6 +28,12 @@ void refuse_frozen_inputs(const Model& model, const Record& record);
 // In the order and types of the model's inputs.
 std::vector<Tensor> inputs_for(const Model& model, const Record& record);
 
+// With the kernel that a run would use.
+StepInfo describe_chosen(const Model::State& state, const Step& step, const Bindings& sizes,
+                         int threads);
+// The one that its plan was lowered for.
+std::unique_ptr<Backend> backend_of(const Model& model);
+
 StepInfo describe_step(const Step& step, std::string kernel, const Bindings& bindings);
 
 // Sizes that depend on the data are found by a run, and are 0 where that does not get to.

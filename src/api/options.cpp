@@ -18,6 +18,14 @@ std::optional<int64_t> size_in(std::string_view text) {
   return size;
 }
 
+double real_in(std::string_view name, std::string_view text) {
+  double real = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), real);
+  if (error != std::errc() || end != text.data() + text.size())
+    fail(ErrorCode::kInvalidArgument, "--{} is {}, but must be a number", name, quote(text));
+  return real;
+}
+
 // The name may itself hold an equals sign.
 std::pair<std::string, std::string_view> split_assignment(std::string_view text) {
   const size_t equals = text.rfind('=');
@@ -63,8 +71,25 @@ void CompileOptions::set(std::string_view name, const std::string& value) {
   const std::map<std::string_view, std::string*> words = {
       {"quant", &quant},         {"mask", &mask},     {"ranges", &ranges}, {"effort", &effort},
       {"precision", &precision}, {"target", &target}, {"device", &device}, {"tune", &tune}};
+  const std::map<std::string_view, std::filesystem::path*> paths = {{"save-stats", &save_stats},
+                                                                    {"recipe", &recipe},
+                                                                    {"save-recipe", &save_recipe},
+                                                                    {"dump", &dump},
+                                                                    {"log", &log},
+                                                                    {"report", &report}};
+  const std::map<std::string_view, std::optional<double>*> numbers = {
+      {"min-snr", &budget.min_snr},
+      {"min-agreement", &budget.min_agreement},
+      {"max-drop", &budget.max_drop},
+      {"time-limit", &time_limit}};
   if (const auto word = words.find(name); word != words.end()) {
     *word->second = value;
+  } else if (const auto path = paths.find(name); path != paths.end()) {
+    *path->second = value;
+  } else if (const auto number = numbers.find(name); number != numbers.end()) {
+    *number->second = real_in(name, value);
+  } else if (name == "labels") {
+    budget.labels = read_labels(value);
   } else if (name == "dim") {
     add_dim(value, *this);
   } else if (name == "shape") {
@@ -73,8 +98,6 @@ void CompileOptions::set(std::string_view name, const std::string& value) {
     keep_float.push_back(value);
   } else if (name == "stats") {
     stats.emplace_back(value);
-  } else if (name == "save-stats" || name == "dump") {
-    (name == "dump" ? dump : save_stats) = value;
   } else if (name == "threads") {
     const int64_t count = size_in(value).value_or(-1);
     if (count < 0 || count > kMostThreads)

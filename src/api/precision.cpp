@@ -1,5 +1,6 @@
 #include "api/precision.h"
 
+#include "api/quant_options.h"
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
@@ -12,8 +13,8 @@ std::string choose_precision(const Graph& imported, const CompileOptions& option
   const bool is_for_gpu = options.target.starts_with("cuda");
   const std::string& asked = options.precision;
   if (asked.empty()) {
-    return is_for_gpu && options.quant != "none" ? "bf16"
-                                                 : std::string(name_of(own_precision(imported)));
+    return is_for_gpu && wants_quantizing(options) ? "bf16"
+                                                   : std::string(name_of(own_precision(imported)));
   }
   if (asked != "f32" && asked != "tf32" && asked != "bf16" && asked != "f16")
     fail(ErrorCode::kInvalidArgument, "--precision is {}, but must be f32, tf32, bf16 or f16",

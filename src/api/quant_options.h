@@ -7,7 +7,11 @@
 
 namespace quench {
 
-// None for a float model.
+inline bool wants_quantizing(const CompileOptions& options) {
+  return options.quant != "none" || !options.recipe.empty();
+}
+
+// None unless `quant` names one for all layers.
 std::optional<Scheme> scheme_of(const CompileOptions& options);
 RangeMethod range_method_of(const CompileOptions& options);
 

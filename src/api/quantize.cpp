@@ -1,37 +1,22 @@
 #include "api/quantize.h"
 
+#include "api/auto_quantize.h"
+#include "api/quantizer.h"
 #include "api/report.h"
 #include "api/stage.h"
 #include "base/fail.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "data/samples.h"
 #include "ir/symbols.h"
-#include "quant/compensate.h"
 #include "quant/equalize.h"
 #include "quant/insert.h"
-#include "quant/policy.h"
-#include "quant/rescue.h"
-#include "quant/statistics_file.h"
 #include "runtime/sample_inputs.h"
+#include "search/mixture.h"
+#include "search/recipe.h"
 
 namespace quench {
 namespace {
-
-// For weighing layers against each other, which is worth doing even if the model refuses these
-// sizes.
-Bindings typical_sizes(const Graph& graph, const Bindings& example) {
-  Graph unchecked = graph;
-  unchecked.checks.clear();
-  Bindings sizes = sample_sizes(unchecked, example);
-  assume_run_time_sizes(graph, 64, sizes);
-  return sizes;
-}
-
-Bindings sizes_of_a_sample(const Graph& graph, const Calibration& calibration) {
-  if (calibration.probes.empty()) return {};
-  std::map<std::string, Extents> shapes;
-  for (const NamedTensor& input : calibration.probes.begin()->second)
-    shapes[input.name] = input.tensor.shape();
-  return open_sizes_in(graph, shapes);
-}
 
 void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
   for (const Node& node : graph.nodes) {
@@ -45,99 +30,21 @@ void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
   }
 }
 
-Recipe empty_recipe(const Graph& graph) {
-  Recipe recipe = {find_layers(graph)};
-  recipe.sites = find_sites(graph, recipe.layers);
-  return recipe;
-}
-
-Calibration gather_statistics(const Graph& graph, const Recipe& recipe, const Backend& backend,
-                              const CompileOptions& options) {
-  const bool has_files = !options.stats.empty() || !options.save_stats.empty();
-  const uint64_t fingerprint = has_files ? fingerprint_of(graph, recipe.layers) : 0;
-  std::optional<Calibration> all;
-  const auto add = [&](Calibration more) {
-    if (all) return all->merge(more);
-    all = std::move(more);
-  };
-  for (const std::filesystem::path& path : options.stats)
-    add(load_calibration(path, fingerprint, graph, recipe.sites));
-  if (options.calib) {
-    const WatchOptions watch = {options.threads, options.mask, begin_stage(options, "calibrating")};
-    add(with_context(
-        [] { return "the calibration data"; },
-        [&] { return calibrate(graph, recipe.sites, *options.calib, backend, watch); }));
-  }
-  if (!options.save_stats.empty()) save_calibration(options.save_stats, fingerprint, *all);
-  return std::move(*all);
-}
-
-// GPTQ
-void compensate(const Graph& graph, const Calibration& calibration, const Dataset& data,
-                const Backend& backend, const CompileOptions& options, Recipe& recipe) {
-  std::vector<WeightsToRound> wanted;
-  for (size_t i = 0; i < recipe.layers.size(); ++i) {
-    const Layer& layer = recipe.layers[i];
-    if (!layer.is_product_to_quantize()) continue;
-    const LayerWeights weights(graph, layer);
-    wanted.push_back({layer.result, layer.format(), row_gains(weights, recipe.rounded[i].factors)});
-  }
-  const WatchOptions watch = {options.threads, calibration.mask,
-                              begin_stage(options, "compensating")};
-  const auto better = round_with_compensation(graph, wanted, data, backend, watch);
-  for (size_t i = 0; i < recipe.layers.size(); ++i) {
-    const auto weights = better.find(recipe.layers[i].result);
-    if (weights == better.end()) continue;
-    recipe.rounded[i].weights = weights->second;
-    recipe.rounded[i].is_compensated = true;
-    set_bias(LayerWeights(graph, recipe.layers[i]), calibration.tensors[recipe.site_of(i)],
-             recipe.rounded[i]);
-  }
-}
-
-void calibrate_recipe(const Graph& graph, const Calibration& calibration, const Bindings& sizes,
-                      const Backend& backend, const CompileOptions& options, Recipe& recipe,
-                      CompileReport& report) {
-  report.calibration_samples = calibration.samples;
-  choose_encodings(graph, calibration, range_method_of(options),
-                   {options.threads, begin_stage(options, "choosing scales")}, recipe);
-  round_layers(graph, &calibration, {options.threads, begin_stage(options, "rounding")}, recipe);
-  size_t checked = probes_for(total_macs(recipe.layers, sizes));
-  if (options.effort == "max") {
-    compensate(graph, calibration, *options.calib, backend, options, recipe);
-  } else if (scheme_of(options)->scaling == Scaling::kNone &&
-             calibration.probes.size() > kFewestProbes) {
-    // Here the weights' rounding is all of the error, so the kept samples are worth a pass. Those
-    // that it is fitted to would flatter it.
-    checked = kFewestProbes;
-    const Dataset others = probe_data(graph, calibration, checked, Calibration::kMostProbes);
-    compensate(graph, calibration, others, backend, options, recipe);
-  }
-  const WatchOptions watch = {options.threads, calibration.mask,
-                              begin_stage(options, "checking layers")};
-  // A GPU would spend longer compiling each trial than the CPU does running it.
-  const std::unique_ptr<Backend> host = local_backend();
-  const OutputProbe probe = with_context(
-      [] { return "a calibration sample"; },
-      [&] { return OutputProbe(graph, probe_data(graph, calibration, 0, checked), *host, watch); });
-  report.calibration_snr_db = rescue_layers(graph, calibration, probe, sizes, recipe);
-  report_repairs(recipe, report);
-}
-
 void report_all_layers(const Graph& graph, std::vector<Layer> layers, const Bindings& sizes,
-                       CompileReport& report) {
+                       Job& job) {
   add_nested_layers(graph, layers);
-  report_layers(layers, sizes, report);
+  report_layers(layers, sizes, job.report);
+  for (const Layer& layer : layers) job.remarks.push_back(remark_on(layer));
 }
 
-void report_model_as_it_came(const Graph& graph, const Bindings& example, CompileReport& report) {
+void report_model_as_it_came(const Graph& graph, Job& job) {
   std::vector<Layer> layers = find_layers(graph);
   if (std::ranges::none_of(layers, &Layer::was_quantized)) return;
   std::erase_if(layers, [](const Layer& layer) { return layer.kind == Layer::Kind::kTable; });
   for (Layer& layer : layers) {
     if (layer.is_to_be_quantized()) layer.float_reason = "it is float in the source";
   }
-  report_all_layers(graph, layers, typical_sizes(graph, example), report);
+  report_all_layers(graph, layers, typical_sizes(graph, job.example), job);
 }
 
 void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
@@ -148,39 +55,109 @@ void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileRepo
       target.name, scheme.name));
 }
 
-}  // namespace
-
-void only_calibrate(const Graph& graph, const Backend& backend, const CompileOptions& options) {
-  gather_statistics(graph, empty_recipe(graph), backend, options);
+Quantization in_one_scheme(const Scheme& scheme, Quantizer& quantizer, Job& job) {
+  warn_of_slow_scheme(scheme, job.target, job.report);
+  quantizer.calibrate(job.options.calib, job.example);
+  Quantization quantization = quantizer.quantize(scheme);
+  if (quantizer.calibration() != nullptr)
+    job.report.calibration_snr_db = quantizer.rescue(scheme, quantization);
+  return quantization;
 }
 
-void quantize(Pipeline& pipeline, const Target& target, const Backend& backend,
-              const CompileOptions& options, Bindings& example, CompileReport& report) {
-  const Graph& graph = pipeline.graph();
-  const std::optional<Scheme> scheme = scheme_of(options);
-  if (!scheme) return report_model_as_it_came(graph, example, report);
-  warn_of_slow_scheme(*scheme, target, report);
+template <class Action>
+auto about_recipe(const CompileOptions& options, const Action& action) {
+  return with_context([&] { return "the recipe " + quote(options.recipe.string()); }, action);
+}
 
-  // With data, equalizing competes with smoothing at each tensor.
-  if (scheme->dtype == DType::kI8 && !has_statistics(options)) pipeline.run("equalize", equalize);
-  Recipe recipe = empty_recipe(graph);
-  keep_float(options.keep_float, recipe.layers);
-  std::optional<Calibration> calibration;
-  if (has_statistics(options)) {
-    calibration = gather_statistics(graph, recipe, backend, options);
-    example.merge(sizes_of_a_sample(graph, *calibration));
+// Those that a search calibrated on, if the data is the same.
+std::optional<Dataset> calibration_data(const Graph& graph, const Recipe& recipe,
+                                        const std::optional<Dataset>& data) {
+  if (!data || !recipe.calibration_samples) return data;
+  return with_context(
+      [] { return "the calibration data"; },
+      [&] {
+        std::vector<int64_t> numbers = data::shuffled_numbers(data::count_samples(*data, graph));
+        numbers.resize(std::min(std::ssize(numbers), *recipe.calibration_samples));
+        return data::dataset_of_samples(graph, data::pick_samples(*data, graph, numbers));
+      });
+}
+
+// Layers that read one tensor must get their static scales from one scheme, also those that the
+// policy would give them.
+const Scheme* as_applied(const Scheme* scheme, const Layer& layer, bool has_statistics) {
+  if (scheme == nullptr || !layer.is_to_be_quantized()) return nullptr;
+  if (layer.kind == Layer::Kind::kTable) return kSchemes;
+  if (scheme->scaling == Scaling::kStatic && !has_statistics) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} is to be {}, which needs calibration data\nadd --calib DATA, or --stats FILE from an "
+         "earlier run",
+         label_of(layer.sources), scheme->name);
   }
-  const Bindings sizes = typical_sizes(graph, example);
-  apply_policy(graph, {*scheme, target.chain_bounded, has_statistics(options), sizes},
-               recipe.layers);
-  if (calibration) calibrate_recipe(graph, *calibration, sizes, backend, options, recipe, report);
-  calibration.reset();
+  if (scheme->scaling != Scaling::kRunTime || !layer.is_convolutional || !has_statistics)
+    return scheme;
+  return &scheme_with(scheme->dtype, Scaling::kStatic);
+}
 
-  const Workers workers = {options.threads, begin_stage(options, "quantizing")};
-  if (!has_statistics(options)) round_layers(graph, nullptr, workers, recipe);
-  report_all_layers(graph, recipe.layers, sizes, report);
+Quantization by_recipe(const Graph& graph, const Recipe& recipe, Quantizer& quantizer, Job& job) {
+  const std::vector<Layer>& layers = quantizer.base().layers;
+  const std::vector<const Scheme*> schemes = about_recipe(job.options, [&] {
+    std::vector<const Scheme*> asked = schemes_for(recipe, layers);
+    for (size_t i = 0; i < layers.size(); ++i)
+      asked[i] = as_applied(asked[i], layers[i], has_statistics(job.options));
+    return asked;
+  });
+  quantizer.calibrate(calibration_data(graph, recipe, job.options.calib), job.example);
+  std::map<const Scheme*, Quantization> made;
+  std::vector<const Quantization*> from(layers.size());
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const Scheme* scheme = schemes[i];
+    if (scheme == nullptr) continue;
+    if (!made.contains(scheme)) {
+      warn_of_slow_scheme(*scheme, job.target, job.report);
+      made[scheme] =
+          quantizer.quantize(*scheme, [&](size_t layer) { return schemes[layer] == scheme; });
+    }
+    from[i] = &made[scheme];
+  }
+  return about_recipe(job.options,
+                      [&] { return mix(quantizer.base(), from, "the recipe has it so"); });
+}
+
+}  // namespace
+
+void only_calibrate(const Graph& graph, const Target& target, const Backend& exact,
+                    const CompileOptions& options) {
+  Bindings example;
+  Quantizer(graph, target, exact, options).calibrate(options.calib, example);
+}
+
+void quantize(Pipeline& pipeline, Job& job) {
+  const Graph& graph = pipeline.graph();
+  const CompileOptions& options = job.options;
+  if (!wants_quantizing(options)) return report_model_as_it_came(graph, job);
+  const std::optional<Scheme> scheme = scheme_of(options);
+  std::optional<Recipe> recipe;
+  if (!options.recipe.empty()) {
+    const SharedBytes file = map_file(options.recipe);
+    recipe = about_recipe(options, [&] { return parse_recipe(file.text()); });
+  }
+  // With data, equalizing competes with smoothing at each tensor.
+  const bool is_int8 = recipe ? recipe->has(DType::kI8) : scheme && scheme->dtype == DType::kI8;
+  if (is_int8 && !has_statistics(options)) pipeline.run("equalize", equalize);
+
+  Quantization quantization;
+  if (options.quant == "auto") {
+    quantization = search_schemes(graph, job);
+  } else {
+    Quantizer quantizer(graph, job.target, job.exact, options);
+    quantization = recipe ? by_recipe(graph, *recipe, quantizer, job)
+                          : in_one_scheme(scheme.value(), quantizer, job);
+    report_quantization(quantization, quantizer.calibration(), job);
+  }
+  begin_stage(options, "quantizing");
+  report_all_layers(graph, quantization.layers, typical_sizes(graph, job.example), job);
   pipeline.run("quantize", [&](const Graph& frozen) {
-    return &frozen == &graph ? insert_quantization(frozen, recipe) : frozen;
+    return &frozen == &graph ? insert_quantization(frozen, quantization) : frozen;
   });
 }
 

@@ -6,8 +6,44 @@
 #include <cmath>
 
 #include "api/model_state.h"
+#include "quant/smoothing.h"
 
 namespace quench {
+namespace {
+
+constexpr size_t kMostRangeBins = 96;
+
+void report_range(const ChannelStatistics& seen, LayerInfo& layer) {
+  if (seen.rows == 0) return;
+  const size_t channels = seen.channels();
+  const size_t bins = std::min(channels, kMostRangeBins);
+  for (size_t bin = 0; bin < bins; ++bin) {
+    const size_t first = bin * channels / bins;
+    const size_t count = (bin + 1) * channels / bins - first;
+    layer.lows.push_back(std::ranges::min(std::span(seen.low).subspan(first, count)));
+    layer.highs.push_back(std::ranges::max(std::span(seen.high).subspan(first, count)));
+  }
+  layer.outlier_ratio = std::ranges::max(relative_sizes(seen.largest_magnitudes(), 1));
+}
+
+void report_repairs(const Quantization& quantization, CompileReport& report) {
+  for (const auto& [site, chosen] : quantization.encodings) {
+    if (!quantization.static_layers(quantization.sites[site]).empty())
+      ++report.ranges[std::string(chosen.range)];
+  }
+  for (size_t i = 0; i < quantization.layers.size(); ++i) {
+    if (!quantization.layers[i].is_product_to_quantize()) continue;
+    const RoundedLayer& rounded = quantization.rounded[i];
+    const bool is_equalized = quantization.layers[i].scaling == Scaling::kStatic &&
+                              quantization.encodings.at(quantization.site_of(i)).is_equalized;
+    if (!rounded.factors.empty() || !rounded.shifts.empty())
+      ++(is_equalized ? report.equalized_products : report.smoothed_products);
+    report.corrected_biases += rounded.is_bias_corrected ? 1 : 0;
+    report.compensated_products += rounded.is_compensated ? 1 : 0;
+  }
+}
+
+}  // namespace
 
 void report_layers(std::span<const Layer> layers, const Bindings& sizes, CompileReport& report) {
   double weighted_macs = 0;
@@ -31,20 +67,40 @@ void report_layers(std::span<const Layer> layers, const Bindings& sizes, Compile
   report.weighted_share = quantized_macs > 0 ? quantized_macs / weighted_macs : 0;
 }
 
-void report_repairs(const Recipe& recipe, CompileReport& report) {
-  for (const auto& [site, chosen] : recipe.encodings) {
-    if (!recipe.static_layers(recipe.sites[site]).empty())
-      ++report.ranges[std::string(chosen.range)];
+Remark remark_on(const Layer& layer) {
+  if (!layer.float_reason.empty())
+    return {layer.sources, std::string(kLeftFloat), layer.float_reason};
+  return {layer.sources, std::string(kQuantized),
+          std::string(layer.scheme_name()) +
+              (layer.run_time_reason.empty() ? "" : ", as " + layer.run_time_reason)};
+}
+
+void remark_on_refusals(const RewriteLog& verdicts, std::vector<Remark>& remarks) {
+  for (const Verdict& verdict : verdicts) {
+    if (!verdict.reason.empty())
+      remarks.push_back(
+          {verdict.sources, fmt::format("{} declined", verdict.rule), verdict.reason});
   }
-  for (size_t i = 0; i < recipe.layers.size(); ++i) {
-    if (!recipe.layers[i].is_product_to_quantize()) continue;
-    const RoundedLayer& rounded = recipe.rounded[i];
-    const bool is_equalized = recipe.layers[i].scaling == Scaling::kStatic &&
-                              recipe.encodings.at(recipe.site_of(i)).is_equalized;
-    if (!rounded.factors.empty() || !rounded.shifts.empty())
-      ++(is_equalized ? report.equalized_products : report.smoothed_products);
-    report.corrected_biases += rounded.is_bias_corrected ? 1 : 0;
-    report.compensated_products += rounded.is_compensated ? 1 : 0;
+}
+
+void report_quantization(const Quantization& quantization, const Calibration* calibration,
+                         Job& job) {
+  CompileReport& report = job.report;
+  for (const Layer& layer : quantization.layers) {
+    const Source first = layer.sources.empty() ? Source() : layer.sources[0];
+    report.layers.push_back(
+        {first.node, first.module, std::string(layer.scheme_name()),
+         layer.float_reason.empty() ? layer.run_time_reason : layer.float_reason,
+         layer.is_eligible});
+  }
+  if (calibration == nullptr) return;
+  job.mask = calibration->mask;
+  report.calibration_samples = calibration->samples;
+  report_repairs(quantization, report);
+  for (size_t site = 0; site < quantization.sites.size(); ++site) {
+    const ChannelStatistics seen = calibration->tensors[site].whole();
+    for (const size_t layer : quantization.sites[site].layers)
+      report_range(seen, report.layers[layer]);
   }
 }
 

@@ -1,8 +1,10 @@
 #include <cstring>
 
 #include "api/model_state.h"
+#include "api/trace_state.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "cuda/nvtx.h"
 #include "lower/target.h"
 #include "plan/runner.h"
 #include "tune/audit.h"
@@ -52,7 +54,8 @@ void copy_results(Queue& queue, const Graph& graph, std::span<const Tensor> resu
 
 struct Session::State {
   State(const Model& shared, int threads)
-      : model(shared), runner(model.state().plan, model.state().choices, threads) {
+      : model(shared),
+        runner(model.state().plan, model.state().choices, threads, cuda::nvtx_marker()) {
     if (runner.queue() == nullptr || !wants_all_candidates()) return;
     audit = std::make_unique<Audit>(*model.state().plan.accelerator);
     runner.set_hook([this](const StepRun& run) { audit->visit(run); });
@@ -60,13 +63,21 @@ struct Session::State {
 
   std::span<const Tensor> run(std::span<const Tensor> inputs,
                               std::span<std::optional<Tensor>> rooms) {
-    const std::span<const Tensor> outputs = runner.run(inputs, rooms);
+    std::span<const Tensor> outputs;
+    traced(inputs, [&] { outputs = runner.run(inputs, rooms); });
     if (audit) audit->report();
     return outputs;
   }
 
+  template <class Run>
+  void traced(std::span<const Tensor> inputs, const Run& run) {
+    if (trace == nullptr) return run();
+    trace->state().add(model, runner, inputs, record(runner, DeviceTiming::kOnce, run));
+  }
+
   Model model;
   Runner runner;
+  const Trace* trace = nullptr;
   std::unique_ptr<Audit> audit;
 };
 
@@ -79,6 +90,8 @@ Session& Session::operator=(Session&& other) noexcept = default;
 Session::~Session() = default;
 
 int Session::threads() const { return state_->runner.threads(); }
+
+void Session::record_in(const Trace* trace) { state_->trace = trace; }
 
 std::span<const Tensor> Session::run(std::span<const Tensor> inputs) {
   return state_->run(inputs, {});
@@ -93,7 +106,7 @@ std::span<const Tensor> Session::run_on_device(std::span<const Tensor> inputs, v
   check_reach(*queue, outputs, "output");
   std::span<const Tensor> results;
   queue->run_in(stream, [&] {
-    results = state_->runner.run_on_device(inputs);
+    state_->traced(inputs, [&] { results = state_->runner.run_on_device(inputs); });
     if (!outputs.empty()) copy_results(*queue, state_->model.state().plan.graph, results, outputs);
   });
   return results;

@@ -31,7 +31,7 @@ onnx::ImportedModel read_source(const OnnxSource& source, const CompileOptions& 
     return onnx::import_model(bytes_of(memory->bytes), std::move(external_data), requests);
   }
   const auto& path = std::get<std::filesystem::path>(source);
-  if (is_model_file(path)) {
+  if (Model::is_compiled_file(path)) {
     fail(ErrorCode::kInvalidModel, "{} is compiled already; give the ONNX model instead",
          quote(path.string()));
   }

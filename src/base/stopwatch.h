@@ -4,13 +4,25 @@
 
 namespace quench {
 
+// On the clock that all of the process's threads share.
+inline double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Of seconds_now(). It is empty while both are zero.
+struct Interval {
+  double start = 0;
+  double end = 0;
+
+  double seconds() const { return end - start; }
+};
+
 class Stopwatch {
  public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double seconds() const { return seconds_now() - start_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
+  double start_ = seconds_now();
 };
 
 }  // namespace quench

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -32,6 +33,19 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(length);
   }
   return true;
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const size_t length = sequence_length(text);
+    const auto byte = static_cast<unsigned char>(text[0]);
+    result += length > 0 || (byte >= 0x20 && byte < 0x7f)
+                  ? text.substr(0, std::max<size_t>(length, 1))
+                  : "?";
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return result;
 }
 
 std::string quote(std::string_view text) {

@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "quench/text.h"
+
 namespace quench {
 
 bool is_utf8(std::string_view text);

@@ -10,7 +10,6 @@
 #include <system_error>
 
 #include "base/fail.h"
-#include "base/stopwatch.h"
 
 namespace quench {
 namespace {
@@ -104,7 +103,9 @@ void ThreadPool::take_tasks(int thread) {
   int64_t left = unclaimed_.load(std::memory_order_relaxed);
   while (left > 0) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+    if (busy_ != nullptr && busy_[thread].start == 0) busy_[thread].start = seconds_now();
     job_.call(job_.state, job_.count - left, thread);
+    if (busy_ != nullptr) busy_[thread].end = seconds_now();
     unfinished_.fetch_sub(1, std::memory_order_release);
     left = unclaimed_.load(std::memory_order_relaxed);
   }

@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/stopwatch.h"
+
 namespace quench {
 
 // The CPUs that this process may use: its affinity mask, capped by its cgroup's quota.
@@ -36,6 +38,10 @@ class ThreadPool {
          }});
   }
 
+  // Until it is called with null, each thread widens busy[thread] to cover its tasks. A
+  // parallel_for that the caller runs alone is not noted.
+  void note_work_in(Interval* busy) { busy_ = busy; }
+
  private:
   struct Job {
     int64_t count = 0;
@@ -50,6 +56,7 @@ class ThreadPool {
 
   // Read only by a thread that has claimed a task, which keeps the job from ending.
   Job job_;
+  Interval* busy_ = nullptr;
   alignas(64) std::atomic<int64_t> unclaimed_ = 0;
   // Tasks, not threads: a worker that the system has put aside delays nobody unless it holds one.
   alignas(64) std::atomic<int64_t> unfinished_ = 0;

@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -8,6 +10,13 @@ namespace quench {
 
 std::string to_string(const Type& type) {
   return std::string(name_of(type.dtype)) + to_string(type.shape);
+}
+
+bool Source::matches(const std::string& pattern) const {
+  const auto fits = [&](const std::string& name) {
+    return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  };
+  return fits(node) || (!module.empty() && fits(module));
 }
 
 void merge_sources(std::vector<Source>& into, std::span<const Source> more) {

@@ -27,6 +27,8 @@ struct Source {
   std::string module = {};
 
   bool operator==(const Source&) const = default;
+  // Whether either name is `pattern`, or fits it as a shell pattern.
+  bool matches(const std::string& pattern) const;
 };
 
 // Adds those that are not there yet.

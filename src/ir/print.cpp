@@ -123,7 +123,7 @@ GraphText print(const Graph& graph, const PrintOptions& options) {
     if (is_new) result.tensors.push_back(tensor);
     return entry->second;
   };
-  result.text = print_graph(graph, number, options, "") + "\n";
+  result.text = print_graph(graph, options.number ? options.number : number, options, "") + "\n";
   return result;
 }
 

@@ -17,6 +17,8 @@ std::string print_op(const Op& op, const NumberTensor& number);
 
 struct PrintOptions {
   bool sources = true;
+  // By default, tensors are numbered in order, and listed in GraphText::tensors.
+  NumberTensor number = {};
 };
 
 struct GraphText {

@@ -23,7 +23,9 @@ Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
   pipeline.run("move_concats", {{"compute_before_concat", compute_before_concat}})
       .run("insert_copies", insert_copies)
       .run("place_pieces", place_pieces)
-      .run("fuse", [&](const Graph& placed) { return fuse(placed, backend.fusion_options()); });
+      .run_logged("fuse", [&](const Graph& placed, RewriteLog* log) {
+        return fuse(placed, backend.fusion_options(), log);
+      });
   return make_plan(pipeline.finish(), backend);
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "ir/builder.h"
+#include "ir/regions.h"
 #include "passes/fusion_groups.h"
 
 namespace quench {
@@ -112,10 +113,42 @@ class Fuser {
   std::vector<Value> translated_;
 };
 
+// Gives the graph's outputs. Without `arguments`, its inputs stay inputs and its nodes keep their
+// sources.
+std::vector<Value> copy_unfused(Builder& b, const Graph& graph,
+                                const std::vector<Value>* arguments) {
+  std::vector<Value> copies;
+  size_t inputs = 0;
+  for (const Node& node : graph.nodes) {
+    std::vector<Value> operands;
+    for (const ValueId input : node.inputs) operands.push_back(copies[input]);
+    if (arguments == nullptr) b.set_sources(node.sources);
+    if (const auto* fused = node.as<Fused>()) {
+      std::ranges::copy(copy_unfused(b, *fused->body, &operands), std::back_inserter(copies));
+    } else if (arguments != nullptr && node.as<Input>() != nullptr) {
+      copies.push_back((*arguments)[inputs++]);
+    } else {
+      const ValueId first = b.add(node.op, operands).id();
+      for (int i = 0; i < node.output_count; ++i) copies.emplace_back(b, first + i);
+    }
+  }
+  std::vector<Value> outputs;
+  for (const GraphOutput& output : graph.outputs) outputs.push_back(copies[output.value]);
+  return outputs;
+}
+
 }  // namespace
 
-Graph fuse(const Graph& graph, const FusionOptions& options) {
-  const std::vector<std::vector<const Node*>> groups = fusion_groups(graph, options);
+Graph unfuse(const Graph& graph) {
+  Builder b;
+  b.inherit_facts(graph.checks, graph.ranges);
+  const std::vector<Value> outputs = copy_unfused(b, graph, nullptr);
+  for (size_t i = 0; i < outputs.size(); ++i) b.output(graph.outputs[i].name, outputs[i]);
+  return with_bodies(b.finish(), unfuse);
+}
+
+Graph fuse(const Graph& graph, const FusionOptions& options, RewriteLog* log) {
+  const std::vector<std::vector<const Node*>> groups = fusion_groups(graph, options, log);
   const std::vector<bool> stored = find_stored(graph, groups);
   Fuser fuser(graph);
   for (const auto& group : groups) {

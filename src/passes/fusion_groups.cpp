@@ -1,6 +1,7 @@
 #include "passes/fusion_groups.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "passes/widening.h"
@@ -37,14 +38,14 @@ class Grouping {
     int latest = kNone;
     for (const ValueId input : widenings_.values_read(node))
       latest = std::max(latest, source_of(input));
-    if (latest <= last_barrier_ || !can_join(node, latest)) {
+    if (latest == kNone || obstacle(node, latest) != nullptr) {
       latest = static_cast<int>(groups_.size());
       groups_.push_back({space_of(graph_, node), leads(node.op) ? &node : nullptr});
     }
     groups_[latest].nodes.push_back(&node);
     groups_[latest].has_row_op |= is_row_op(node.op);
     std::fill_n(group_of_.begin() + node.output, node.output_count, latest);
-    if (is_barrier(node.op)) last_barrier_ = latest;
+    if (is_barrier(node.op)) barriers_.push_back(latest);
   }
 
   // Moves a group that only one other reads into that one.
@@ -71,6 +72,23 @@ class Grouping {
     }
   }
 
+  void explain(RewriteLog& log) const {
+    for (const Node& node : graph_.nodes) {
+      const int own = group_of_[node.output];
+      if (own == kNone) continue;
+      std::set<int> seen = {kNone, own};
+      for (const ValueId input : widenings_.values_read(node)) {
+        if (!seen.insert(source_of(input)).second) continue;
+        const char* reason = obstacle(node, source_of(input));
+        log.push_back({"fuse", node.sources,
+                       reason != nullptr
+                           ? reason
+                           : "the reader also needs a later result, and runs in its step",
+                       graph_.producer(graph_.beneath_views(input)).sources});
+      }
+    }
+  }
+
   std::vector<std::vector<const Node*>> finish() {
     std::vector<std::vector<const Node*>> result;
     for (Group& group : groups_) {
@@ -90,6 +108,12 @@ class Grouping {
     });
   }
 
+  bool has_barrier_between(int group, const Node& reader) const {
+    const auto next = std::ranges::lower_bound(barriers_, group);
+    const int own = group_of_[reader.output];
+    return next != barriers_.end() && (own == kNone || *next < own);
+  }
+
   static bool fits(const Space& space, bool has_row_op, const Space& within) {
     return space == within || (!has_row_op && space == Space{within.rows, 1});
   }
@@ -101,15 +125,30 @@ class Grouping {
     return quantize->blocks.size() > 1 && std::ranges::max(quantize->blocks) == 0;
   }
 
-  bool can_join(const Node& node, int index) const {
+  // Null if the node can join that group.
+  const char* obstacle(const Node& node, int index) const {
     const Group& group = groups_[index];
-    if (group.nodes.size() >= kLargestGroup || !reads_in_place(node, index)) return false;
+    if (is_anchor(node.op))
+      return "products, convolutions, pools, attention and routines read their operands from "
+             "memory";
+    if (is_barrier(node.op) || has_barrier_between(index, node))
+      return "a branch, a loop or a size that depends on the data lies between them";
+    if (is_any<Concat>(node.op)) return "a Concat is no step: its pieces are stored in place";
+    if (is_any<Gather>(node.op)) return "a lookup reads its table and its indices from memory";
+    if (!reads_in_place(node, index))
+      return "a transpose, a slice or a reshape between them moves the rows";
+    if (group.nodes.size() >= kLargestGroup) return "the earlier step has as many ops as one takes";
+    const Space space = space_of(graph_, node);
+    const char* other_space = "the two work on different shapes";
     if (group.anchor == nullptr)
-      return fits(space_of(graph_, node), is_row_op(node.op), group.space);
+      return fits(space, is_row_op(node.op), group.space) ? nullptr : other_space;
     const Op& anchor = group.anchor->op;
-    const bool has_epilogue =
-        takes_epilogue(anchor) || (is_any<Attention>(anchor) && options_.attention_takes_epilogue);
-    return has_epilogue && suits_epilogue(node) && space_of(graph_, node) == group.space;
+    if (!takes_epilogue(anchor) &&
+        !(is_any<Attention>(anchor) && options_.attention_takes_epilogue))
+      return "the earlier kernel takes no epilogue";
+    if (!suits_epilogue(node))
+      return "a norm, a softmax or a row's scale needs whole rows, and an epilogue sees tiles";
+    return space == group.space ? nullptr : other_space;
   }
 
   static bool can_merge(const Group& from, const Group& into) {
@@ -131,7 +170,8 @@ class Grouping {
   Widenings widenings_;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
-  int last_barrier_ = kNone;
+  // Their groups, in order.
+  std::vector<int> barriers_;
 };
 
 }  // namespace
@@ -162,12 +202,13 @@ bool keeps_rows(const Graph& graph, ValueId value) {
 }
 
 std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph,
-                                                    const FusionOptions& options) {
+                                                    const FusionOptions& options, RewriteLog* log) {
   Grouping grouping(graph, options);
   for (const Node& node : graph.nodes) {
     if (!is_source(node.op) && !is_view(node.op)) grouping.place(node);
   }
   grouping.merge_into_readers();
+  if (log != nullptr) grouping.explain(*log);
   return grouping.finish();
 }
 

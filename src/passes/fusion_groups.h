@@ -1,7 +1,7 @@
 // Decides which nodes run as one step. This is the only place that knows when fusing is legal.
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/rules.h"
 
 namespace quench {
 
@@ -38,7 +38,9 @@ bool keeps_rows(const Graph& graph, ValueId value);
 //  - an anchor, with its epilogue of elementwise ops if it takes one
 //  - elementwise ops, row ops, Quantize and Gather over one Space, where a value may also have one
 //    column. A Gather's operands come from outside the group.
+// The log gets a verdict for each node that reads another group's result.
 std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph,
-                                                    const FusionOptions& options = {});
+                                                    const FusionOptions& options = {},
+                                                    RewriteLog* log = nullptr);
 
 }  // namespace quench

@@ -18,13 +18,17 @@ Pipeline& Pipeline::run(std::string_view name, const Pass& pass) {
   return *this;
 }
 
-Pipeline& Pipeline::run(std::string_view name, std::initializer_list<Rule> rules) {
+Pipeline& Pipeline::run_logged(std::string_view name,
+                               const std::function<Graph(const Graph&, RewriteLog*)>& pass) {
   RewriteLog log;
-  const Pass pass = [&](const Graph& graph) {
-    return apply_rules(graph, rules, observer_ ? &log : nullptr);
-  };
-  accept(name, apply_throughout(graph_, pass), log);
+  const Pass logged = [&](const Graph& graph) { return pass(graph, observer_ ? &log : nullptr); };
+  accept(name, apply_throughout(graph_, logged), log);
   return *this;
+}
+
+Pipeline& Pipeline::run(std::string_view name, std::initializer_list<Rule> rules) {
+  return run_logged(
+      name, [&](const Graph& graph, RewriteLog* log) { return apply_rules(graph, rules, log); });
 }
 
 void Pipeline::accept(std::string_view name, Graph graph, const RewriteLog& log) {

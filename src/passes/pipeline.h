@@ -21,6 +21,9 @@ class Pipeline {
   using Pass = std::function<Graph(const Graph&)>;
 
   Pipeline& run(std::string_view name, const Pass& pass);
+  // The log is null if nobody would see it.
+  Pipeline& run_logged(std::string_view name,
+                       const std::function<Graph(const Graph&, RewriteLog*)>& pass);
   Pipeline& run(std::string_view name, std::initializer_list<Rule> rules);
 
   const Graph& graph() const { return graph_; }

@@ -6,6 +6,12 @@
 
 namespace quench {
 
+std::string to_string(const Verdict& verdict) {
+  return fmt::format("{} at {}{}: {}{}", verdict.rule, label_of(verdict.sources),
+                     verdict.earlier.empty() ? "" : " after " + label_of(verdict.earlier),
+                     verdict.reason.empty() ? "applied" : "declined, ", verdict.reason);
+}
+
 Graph apply_rules(const Graph& graph, std::span<const Rule> rules, RewriteLog* log) {
   const std::vector<int> old_uses = graph.use_counts();
   std::vector<int> uses;
@@ -13,10 +19,8 @@ Graph apply_rules(const Graph& graph, std::span<const Rule> rules, RewriteLog* l
     Value result = b.add(node.op, operands);
     for (const Rule& rule : rules) {
       const Rewrite rewrite = rule.apply({result, uses});
-      if (log != nullptr && (rewrite.value || !rewrite.reason.empty())) {
-        log->push_back(fmt::format("{} at {}: {}{}", rule.name, label_of(node.sources),
-                                   rewrite.value ? "applied" : "declined, ", rewrite.reason));
-      }
+      if (log != nullptr && (rewrite.value || !rewrite.reason.empty()))
+        log->push_back({rule.name, node.sources, std::string(rewrite.reason)});
       if (!rewrite.value) continue;
       result = rewrite.value;
       break;

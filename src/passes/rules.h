@@ -45,8 +45,19 @@ struct Rule {
   Rewrite (*apply)(const Match& m);
 };
 
-// One line for each rewrite that was made or declined.
-using RewriteLog = std::vector<std::string>;
+// A rewrite that was made or declined.
+struct Verdict {
+  std::string_view rule;
+  std::vector<Source> sources;
+  // Empty if it was made.
+  std::string reason;
+  // Where it is about two nodes: the sources of the earlier.
+  std::vector<Source> earlier = {};
+};
+using RewriteLog = std::vector<Verdict>;
+
+// 'fold_padding at "Conv_3": applied'
+std::string to_string(const Verdict& verdict);
 
 // One forward sweep. At each node, the first rule that gives a value wins.
 Graph apply_rules(const Graph& graph, std::span<const Rule> rules, RewriteLog* log = nullptr);

@@ -82,9 +82,9 @@ BoundSegment& Execution::bind(const Segment& segment, SegmentState& state) {
 void Execution::run_segment(const Segment& segment, SegmentState& state,
                             std::span<std::byte* const> outputs) {
   BoundSegment& bound = bind(segment, state);
-  const std::byte* arena = workspace_.arena.reserve(bound.arena_bytes);
-  const std::byte* kept = state.kept->reserve(bound.kept_bytes);
-  for (const BoundSegment::Place& place : bound.places)
+  const std::byte* arena = workspace_.arena.reserve(bound.memory.arena_bytes);
+  const std::byte* kept = state.kept->reserve(bound.memory.kept_bytes);
+  for (const MemoryPlan::Place& place : bound.memory.places)
     addresses_[place.value] = (place.is_kept ? kept : arena) + place.offset;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i] != nullptr) place(segment, outputs_[i], outputs[i]);
@@ -129,6 +129,9 @@ Launch Execution::launch_of(const Step& step, Fault& fault) {
 }
 
 void Execution::run_step(const Step& step, const BoundKernel& kernel) {
+  const MarkedRange range(workspace_.marker, [&] {
+    return kind_of(step.definition->program) + " " + label_of(step.sources);
+  });
   with_context([&] { return "node " + label_of(step.sources); },
                [&] {
                  Fault fault;

@@ -89,6 +89,12 @@ DType precision_of(const Program& program);
 // As users name it: "int8", "fp8", "bf16".
 std::string precision_name(const Program& program);
 
+// What a profile groups it under: "product int8", "norm f32".
+std::string kind_of(const Program& program);
+
+// The least that it must read and write: each operand's elements once.
+double count_bytes(const Program& program, const Bindings& sizes);
+
 // The ops in order, as in "matmul, add, gelu".
 std::string summary_of(const Program& program);
 

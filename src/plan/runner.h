@@ -1,6 +1,8 @@
 // Runs one plan on tensors of changing shapes.
 #pragma once
 
+#include <utility>
+
 #include "plan/execution.h"
 #include "plan/transfers.h"
 
@@ -9,14 +11,18 @@ namespace quench {
 // For one thread at a time. The plan and the choices must outlive it.
 class Runner {
  public:
-  Runner(const Plan& plan, const Choices& choices, int threads)
+  Runner(const Plan& plan, const Choices& choices, int threads, const Marker* marker = nullptr)
       : plan_(plan),
         workspace_(threads, plan.accelerator.get()),
         execution_(plan, choices, workspace_),
-        transfers_(workspace_) {}
+        transfers_(workspace_) {
+    workspace_.marker = marker;
+  }
 
   int threads() const { return workspace_.pool.threads(); }
-  void set_hook(StepHook hook) { workspace_.hook = std::move(hook); }
+  ThreadPool& pool() { return workspace_.pool; }
+  // Gives the one before.
+  StepHook set_hook(StepHook hook) { return std::exchange(workspace_.hook, std::move(hook)); }
 
   // Takes the inputs in the graph's order. The outputs are valid until the next run. At sizes that
   // were seen lately, nothing is allocated, unless an input is an earlier output: that is copied.

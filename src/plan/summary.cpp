@@ -6,6 +6,65 @@
 #include "plan/program.h"
 
 namespace quench {
+namespace {
+
+template <class... Kinds>
+bool has_op(const Program& program) {
+  return std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
+    return ((instruction.as<Kinds>() != nullptr) || ...);
+  });
+}
+
+std::string_view main_work(const Program& program) {
+  if (program.anchor) {
+    const Op& op = program.anchor->op;
+    return is_any<MatMul>(op) ? "product" : is_any<Conv>(op) ? "convolution" : name_of(op);
+  }
+  if (has_op<LayerNorm>(program)) return "norm";
+  if (has_op<Softmax>(program)) return "softmax";
+  if (has_op<Quantize, RowScale>(program)) return "quantize";
+  if (has_op<Reduce>(program)) return "reduction";
+  const std::string ops = summary_of(program);
+  return ops.find(Gather::kName) != std::string::npos ? "lookup"
+         : ops == "copy"                              ? "copy"
+                                                      : "elementwise";
+}
+
+double elements_read(const Operand& operand, const Bindings& sizes) {
+  double count = 1;
+  for (size_t axis = 0; axis < operand.access.shape.size(); ++axis) {
+    if (operand.access.strides[axis] != 0)
+      count *= static_cast<double>(operand.access.shape[axis].evaluate(sizes));
+  }
+  return std::min(count, static_cast<double>(operand.input_size.evaluate(sizes)));
+}
+
+}  // namespace
+
+std::string kind_of(const Program& program) {
+  return std::string(main_work(program)) + " " + precision_name(program);
+}
+
+double count_bytes(const Program& program, const Bindings& sizes) {
+  const auto rows = static_cast<double>(program.space.rows.evaluate(sizes));
+  const auto columns = static_cast<double>(program.space.columns.evaluate(sizes));
+  const auto whole = [&](const Instruction& value) {
+    return rows * (value.per_row ? 1 : columns) * static_cast<double>(size_of(value.dtype));
+  };
+  const auto read = [&](const Operand& operand) {
+    return elements_read(operand, sizes) * static_cast<double>(size_of(operand.dtype));
+  };
+  double bytes = 0;
+  if (program.anchor) {
+    for (const Operand& operand : program.anchor->operands) bytes += read(operand);
+  }
+  for (const Instruction& instruction : program.instructions) {
+    if (const auto* load = std::get_if<Load>(&instruction.action))
+      bytes += load->indirection ? whole(instruction) : read(load->operand);
+  }
+  for (const int store : program.stores) bytes += whole(program.instructions[store]);
+  return bytes;
+}
 
 Dim count_macs(const Program& program) {
   if (!program.anchor || is_any<Pool, Resample, Host>(program.anchor->op)) return 0;

@@ -7,6 +7,7 @@
 #include "base/dim.h"
 #include "base/thread_pool.h"
 #include "plan/accelerator.h"
+#include "plan/marker.h"
 
 namespace quench {
 
@@ -75,6 +76,7 @@ class Workspace {
   // The latest value of every symbol. Entries are never removed, so they can be pointed to.
   Bindings sizes;
   StepHook hook;
+  const Marker* marker = nullptr;
 };
 
 }  // namespace quench

@@ -12,6 +12,8 @@ namespace {
 // The standard normal distribution has 95% within this.
 constexpr double kZ = 1.959963984540054;
 
+}  // namespace
+
 Estimate share_of(double count, double samples) {
   const double total = samples + kZ * kZ;
   const double centre = (count + kZ * kZ / 2) / total;
@@ -27,8 +29,6 @@ Estimate change_of(double gained, double lost, double samples) {
   const double reach = kZ * std::sqrt(gained + lost + 1 - centre * (gained - lost)) / total;
   return {(gained - lost) / samples, std::max(centre - reach, -1.0), std::min(centre + reach, 1.0)};
 }
-
-}  // namespace
 
 void AccuracyCounts::add(const Tensor& scores, const Tensor& reference_scores,
                          std::span<const int64_t> labels) {

@@ -5,12 +5,17 @@
 
 namespace quench {
 
+// With Wilson's interval.
+Estimate share_of(double count, double samples);
+// The share gained less the share lost, of paired samples, with Agresti and Min's interval.
+Estimate change_of(double gained, double lost, double samples);
+
 class AccuracyCounts {
  public:
   // Both scores are [samples, classes]. Fails on a label that is no class.
   void add(const Tensor& scores, const Tensor& reference_scores, std::span<const int64_t> labels);
 
-  // Wilson's intervals, and Agresti and Min's for the change. There must have been a sample.
+  // There must have been a sample.
   Accuracy estimates() const;
 
  private:

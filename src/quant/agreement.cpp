@@ -35,12 +35,12 @@ void ErrorEnergy::add(const Tensor& result, const Tensor& reference,
     for (int64_t j = 0; j < width; ++j) {
       const double value = wanted[j];
       if (!std::isfinite(value)) continue;
+      is_empty_ = false;
       signal += value * value;
       error += (got[j] - value) * (got[j] - value);
     }
     signal_ += signal;
     error_ += std::isnan(error) ? INFINITY : error;
-    is_empty_ = false;
   }
 }
 

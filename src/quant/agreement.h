@@ -20,6 +20,12 @@ class ErrorEnergy {
   // NaN or infinite are left out.
   void add(const Tensor& result, const Tensor& reference, std::span<const int64_t> rows);
 
+  void merge(const ErrorEnergy& other) {
+    signal_ += other.signal_;
+    error_ += other.error_;
+    is_empty_ = is_empty_ && other.is_empty_;
+  }
+
   bool empty() const { return is_empty_; }
   // Infinite where there is no error; minus infinity if the result alone was NaN or infinite.
   double snr_db() const;

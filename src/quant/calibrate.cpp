@@ -5,6 +5,7 @@
 #include "base/arrays.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "data/samples.h"
 #include "quant/padding.h"
 #include "quant/parallel.h"
 
@@ -20,16 +21,12 @@ bool has_finite_value(const Tensor& input) {
 // to. Those that only fill the batch belong to none.
 std::vector<RowUse> take_samples(const Graph& graph, const data::Batch& batch,
                                  Calibration& calibration) {
-  const std::vector<const Node*> inputs = graph.inputs();
   std::vector<RowUse> halves(batch.rows, RowUse::kSkip);
   for (int64_t i = 0; i < batch.samples; ++i) {
-    Record sample;
+    Record sample = data::sample_in(batch, graph, i);
     uint64_t hash = 0;
-    for (size_t j = 0; j < inputs.size(); ++j) {
-      const Tensor part = batch.is_cut[j] ? batch.inputs[j].rows(i, 1) : batch.inputs[j];
+    for (const auto& [name, part] : sample)
       hash = hash_bytes({part.data(), part.byte_size()}, hash);
-      sample.push_back({inputs[j]->as<Input>()->name, part});
-    }
     halves[i] = hash % 2 == 0 ? RowUse::kFirstHalf : RowUse::kSecondHalf;
     auto& probes = calibration.probes;
     if (probes.size() == Calibration::kMostProbes && hash >= probes.rbegin()->first) continue;
@@ -58,34 +55,6 @@ void check_data(const Graph& graph, int64_t samples, const std::vector<bool>& wa
   }
 }
 
-// Whether the model would otherwise run a whole batch for each sample.
-bool should_join(const Graph& graph, std::span<const Record> samples) {
-  const std::vector<const Node*> inputs = graph.inputs();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Shape& shape = inputs[i]->as<Input>()->shape;
-    if (shape.empty() || shape[0] != inputs[0]->as<Input>()->shape[0] ||
-        !provably_at_most(2, shape[0]))
-      return false;
-    for (const Record& sample : samples) {
-      if (sample.size() != inputs.size() || sample[i].tensor.rank() == 0 ||
-          sample[i].tensor.dtype() != samples[0][i].tensor.dtype() ||
-          sample[i].tensor.shape() != samples[0][i].tensor.shape())
-        return false;
-    }
-  }
-  return !samples.empty();
-}
-
-Record joined(std::span<const Record> samples) {
-  Record all = samples[0];
-  for (size_t i = 0; i < all.size(); ++i) {
-    std::vector<Tensor> pieces;
-    for (const Record& sample : samples) pieces.push_back(sample[i].tensor);
-    all[i].tensor = concatenate(pieces, 0);
-  }
-  return all;
-}
-
 }  // namespace
 
 Calibration::Calibration(const Graph& graph, std::span<const Site> sites) {
@@ -108,8 +77,7 @@ Dataset probe_data(const Graph& graph, const Calibration& calibration, size_t fi
     if (index >= first && index < end) samples.push_back(sample);
     ++index;
   }
-  if (should_join(graph, samples)) samples = {joined(samples)};
-  return Dataset(std::move(samples));
+  return data::dataset_of_samples(graph, std::move(samples));
 }
 
 Calibration calibrate(const Graph& graph, std::span<const Site> sites, const Dataset& data,

@@ -11,17 +11,18 @@ namespace {
 
 class Inserter {
  public:
-  Inserter(const Graph& graph, const Recipe& recipe, std::span<const size_t> layers)
-      : graph_(graph), recipe_(recipe), translated_(graph.values.size()) {
+  Inserter(const Graph& graph, const Quantization& quantization, std::span<const size_t> layers)
+      : graph_(graph), quantization_(quantization), translated_(graph.values.size()) {
     for (const size_t index : layers) {
-      if (recipe.layers[index].is_to_be_quantized()) layers_[recipe.layers[index].result] = index;
+      if (quantization.layers[index].is_to_be_quantized())
+        layers_[quantization.layers[index].result] = index;
     }
     const auto is_chosen = [&](size_t index) {
-      return layers_.contains(recipe.layers[index].result);
+      return layers_.contains(quantization.layers[index].result);
     };
-    for (const auto& [index, chosen] : recipe.encodings) {
-      const Site& site = recipe.sites[index];
-      if (std::ranges::any_of(recipe.static_layers(site), is_chosen))
+    for (const auto& [index, chosen] : quantization.encodings) {
+      const Site& site = quantization.sites[index];
+      if (std::ranges::any_of(quantization.static_layers(site), is_chosen))
         sites_[site.value] = {&site, &chosen.encoding};
     }
   }
@@ -30,7 +31,7 @@ class Inserter {
     for (size_t i = 0; i < operands.size(); ++i) translated_[node.inputs[i]] = operands[i];
     if (const auto layer = layers_.find(node.output); layer != layers_.end()) {
       return node.as<Gather>() != nullptr
-                 ? dequantized_lookup(recipe_.tables.at(node.inputs[0]), operands[1])
+                 ? dequantized_lookup(quantization_.tables.at(node.inputs[0]), operands[1])
                  : product(node, layer->second, operands[0]);
     }
     if (const auto own = sites_.find(node.output);
@@ -54,11 +55,11 @@ class Inserter {
 
   Value product(const Node& node, size_t index, Value x) {
     Builder& b = x.builder();
-    const Layer& layer = recipe_.layers[index];
-    const RoundedLayer& rounded = recipe_.rounded[index];
+    const Layer& layer = quantization_.layers[index];
+    const RoundedLayer& rounded = quantization_.rounded[index];
     const DType dtype = activation_type(layer.dtype);
     if (layer.scaling == Scaling::kStatic) {
-      StaticSite& site = sites_.at(recipe_.sites[recipe_.site_of(index)].value);
+      StaticSite& site = sites_.at(quantization_.sites[quantization_.site_of(index)].value);
       x = dequantized(viewed_bytes(site, node.inputs[0]), *site.encoding);
     } else {
       x = smoothed(x, {}, rounded.factors);
@@ -104,7 +105,7 @@ class Inserter {
   }
 
   const Graph& graph_;
-  const Recipe& recipe_;
+  const Quantization& quantization_;
   // Of the values that have been read so far.
   std::vector<Value> translated_;
   // Their indices, by result.
@@ -114,15 +115,15 @@ class Inserter {
 
 }  // namespace
 
-Graph insert_quantization(const Graph& graph, const Recipe& recipe) {
-  std::vector<size_t> all(recipe.layers.size());
+Graph insert_quantization(const Graph& graph, const Quantization& quantization) {
+  std::vector<size_t> all(quantization.layers.size());
   std::iota(all.begin(), all.end(), 0);
-  return insert_quantization(graph, recipe, all);
+  return insert_quantization(graph, quantization, all);
 }
 
-Graph insert_quantization(const Graph& graph, const Recipe& recipe,
+Graph insert_quantization(const Graph& graph, const Quantization& quantization,
                           std::span<const size_t> layers) {
-  Inserter inserter(graph, recipe, layers);
+  Inserter inserter(graph, quantization, layers);
   return rebuild(graph, [&](Builder& b, const Node& node, std::span<const Value> operands) {
     return inserter.translate(b, node, operands);
   });

@@ -1,14 +1,15 @@
-// Writes a Recipe into the graph.
+// Writes a Quantization into the graph.
 #pragma once
 
-#include "quant/recipe.h"
+#include "quant/quantization.h"
 
 namespace quench {
 
 // Inserts Quantize and Dequantize around each layer that is to be quantized.
-Graph insert_quantization(const Graph& graph, const Recipe& recipe);
+Graph insert_quantization(const Graph& graph, const Quantization& quantization);
 
 // Around only these of them, to see what they do to the outputs.
-Graph insert_quantization(const Graph& graph, const Recipe& recipe, std::span<const size_t> layers);
+Graph insert_quantization(const Graph& graph, const Quantization& quantization,
+                          std::span<const size_t> layers);
 
 }  // namespace quench

@@ -1,7 +1,5 @@
 #include "quant/layers.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "base/dtype.h"
@@ -113,12 +111,12 @@ bool has_positions(const Shape& shape) {
   return shape.size() > 2 && product(std::span(shape).subspan(1, shape.size() - 2)) != 1;
 }
 
-bool matches(const std::string& pattern, const Source& source) {
-  return fnmatch(pattern.c_str(), source.node.c_str(), 0) == 0 ||
-         (!source.module.empty() && fnmatch(pattern.c_str(), source.module.c_str(), 0) == 0);
-}
-
 }  // namespace
+
+std::string_view Layer::scheme_name() const {
+  if (!is_to_be_quantized()) return was_quantized && float_reason.empty() ? "as it came" : "float";
+  return kind == Kind::kTable ? "int8" : scheme_with(dtype, scaling).name;
+}
 
 std::vector<Layer> find_layers(const Graph& graph) {
   const std::vector<bool> near = near_convolutions(graph);
@@ -143,9 +141,7 @@ void keep_float(std::span<const std::string> patterns, std::span<Layer> layers) 
   for (const std::string& pattern : patterns) {
     bool matched = false;
     for (Layer& layer : layers) {
-      if (std::ranges::none_of(layer.sources,
-                               [&](const Source& source) { return matches(pattern, source); }))
-        continue;
+      if (!layer.matches(pattern)) continue;
       matched = true;
       if (layer.is_to_be_quantized()) layer.float_reason = "--keep-float " + quote(pattern);
     }

@@ -1,6 +1,8 @@
 // Which of a frozen graph's products, convolutions and tables can be quantized, and how each is.
 #pragma once
 
+#include <algorithm>
+
 #include "ir/graph.h"
 #include "quant/columns.h"
 #include "quant/scheme.h"
@@ -48,6 +50,11 @@ struct Layer {
   }
   bool is_to_be_quantized() const { return is_eligible && float_reason.empty(); }
   bool is_product_to_quantize() const { return kind == Kind::kProduct && is_to_be_quantized(); }
+  bool matches(const std::string& pattern) const {
+    return std::ranges::any_of(sources, [&](const Source& s) { return s.matches(pattern); });
+  }
+  // As a recipe names it: "float", or a scheme.
+  std::string_view scheme_name() const;
   double macs_at(const Bindings& sizes) const { return static_cast<double>(macs.evaluate(sizes)); }
 };
 

@@ -29,10 +29,14 @@ constexpr double kProbeMacs = 1e11;
 class Rescue {
  public:
   Rescue(const Graph& graph, const Calibration& calibration, const OutputProbe& probe,
-         const Bindings& sizes, Recipe& recipe)
-      : graph_(graph), calibration_(calibration), probe_(probe), sizes_(sizes), recipe_(recipe) {
-    for (size_t i = 0; i < recipe.layers.size(); ++i) {
-      const Layer& layer = recipe.layers[i];
+         const Bindings& sizes, Quantization& quantization)
+      : graph_(graph),
+        calibration_(calibration),
+        probe_(probe),
+        sizes_(sizes),
+        quantization_(quantization) {
+    for (size_t i = 0; i < quantization.layers.size(); ++i) {
+      const Layer& layer = quantization.layers[i];
       if (layer.is_to_be_quantized()) layers_.push_back(i);
       if (layer.kind != Layer::Kind::kProduct) continue;
       spare_macs_ +=
@@ -52,7 +56,7 @@ class Rescue {
   double snr_with(std::span<const size_t> layers) {
     const auto [known, is_new] = measured_.try_emplace({layers.begin(), layers.end()});
     trials_ += is_new;
-    if (is_new) known->second = probe_.snr_db(insert_quantization(graph_, recipe_, layers));
+    if (is_new) known->second = probe_.snr_db(insert_quantization(graph_, quantization_, layers));
     return known->second;
   }
 
@@ -73,7 +77,7 @@ class Rescue {
     bool has_changed = false;
     for (const auto& [position, snr_db] : find_culprits(layers_.size(), snr_with_only, least)) {
       const size_t index = layers_[position];
-      if (!recipe_.layers[index].is_to_be_quantized()) continue;
+      if (!quantization_.layers[index].is_to_be_quantized()) continue;
       if (!give_run_time_scales(index, snr_db) && !leave_float(index, snr_db)) continue;
       forget(index);
       has_changed = true;
@@ -82,12 +86,12 @@ class Rescue {
   }
 
   void spare_tiny_layers() {
-    const double most = total_macs(recipe_.layers, sizes_) * kTinyShare;
+    const double most = total_macs(quantization_.layers, sizes_) * kTinyShare;
     std::vector<size_t> tiny;
     std::vector<size_t> others;
     double macs = 0;
     for (const size_t index : layers_) {
-      const Layer& layer = recipe_.layers[index];
+      const Layer& layer = quantization_.layers[index];
       const bool is_tiny = layer.is_product_to_quantize() && layer.macs_at(sizes_) < most;
       (is_tiny ? tiny : others).push_back(index);
       macs += is_tiny ? layer.macs_at(sizes_) : 0;
@@ -95,30 +99,31 @@ class Rescue {
     const double gain = macs <= spare_macs_ ? snr_with(others) - snr_with(layers_) : 0;
     if (!(gain >= kLeastTinyGainDb)) return;
     for (const size_t index : tiny) {
-      recipe_.layers[index].float_reason =
+      quantization_.layers[index].float_reason =
           fmt::format("the smallest layers gain {:.1f} dB in float, and cost little", gain);
     }
     layers_ = others;
   }
 
   bool give_run_time_scales(size_t index, double snr_db) {
-    Layer& layer = recipe_.layers[index];
+    Layer& layer = quantization_.layers[index];
     if (layer.scaling != Scaling::kStatic) return false;
-    const RoundedLayer before = recipe_.rounded[index];
+    const RoundedLayer before = quantization_.rounded[index];
     layer.scaling = Scaling::kRunTime;
-    round_layer(graph_, &calibration_, index, recipe_);
-    if (probe_.snr_db(insert_quantization(graph_, recipe_, {&index, 1})) > snr_db + kLeastGainDb) {
+    round_layer(graph_, &calibration_, index, quantization_);
+    if (probe_.snr_db(insert_quantization(graph_, quantization_, {&index, 1})) >
+        snr_db + kLeastGainDb) {
       layer.run_time_reason =
           fmt::format("with a static scale it alone brings the output down to {:.1f} dB", snr_db);
       return true;
     }
     layer.scaling = Scaling::kStatic;
-    recipe_.rounded[index] = before;
+    quantization_.rounded[index] = before;
     return false;
   }
 
   bool leave_float(size_t index, double snr_db) {
-    Layer& layer = recipe_.layers[index];
+    Layer& layer = quantization_.layers[index];
     if (layer.macs_at(sizes_) > spare_macs_) return false;
     spare_macs_ -= layer.macs_at(sizes_);
     layer.float_reason =
@@ -130,7 +135,7 @@ class Rescue {
   const Calibration& calibration_;
   const OutputProbe& probe_;
   const Bindings& sizes_;
-  Recipe& recipe_;
+  Quantization& quantization_;
   double spare_macs_ = 0;
   size_t trials_ = 0;
   // Spared layers stay in this list, so that its halves are those that were measured before.
@@ -146,8 +151,8 @@ size_t probes_for(double macs) {
 }
 
 double rescue_layers(const Graph& graph, const Calibration& calibration, const OutputProbe& probe,
-                     const Bindings& sizes, Recipe& recipe) {
-  return Rescue(graph, calibration, probe, sizes, recipe).run();
+                     const Bindings& sizes, Quantization& quantization) {
+  return Rescue(graph, calibration, probe, sizes, quantization).run();
 }
 
 }  // namespace quench

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "quant/probe.h"
-#include "quant/recipe.h"
+#include "quant/quantization.h"
 
 namespace quench {
 
@@ -14,6 +14,6 @@ size_t probes_for(double macs);
 // Such a layer gets run-time scales, and stays float if those do not help. At least 95% of the
 // multiply-adds with weights stay 8-bit at these sizes. Gives the SNR of the model as it is left.
 double rescue_layers(const Graph& graph, const Calibration& calibration, const OutputProbe& probe,
-                     const Bindings& sizes, Recipe& recipe);
+                     const Bindings& sizes, Quantization& quantization);
 
 }  // namespace quench

@@ -1,6 +1,8 @@
 // What `--quant` can name.
 #pragma once
 
+#include <algorithm>
+
 #include "quench/tensor.h"
 
 namespace quench {
@@ -27,6 +29,13 @@ inline constexpr Scheme kSchemes[] = {
     {"int8-weight", DType::kI8, Scaling::kNone},    {"fp8", DType::kE4M3, Scaling::kRunTime},
     {"fp8-static", DType::kE4M3, Scaling::kStatic},
 };
+
+// There must be one.
+inline const Scheme& scheme_with(DType dtype, Scaling scaling) {
+  return *std::ranges::find_if(kSchemes, [&](const Scheme& scheme) {
+    return scheme.dtype == dtype && scheme.scaling == scaling;
+  });
+}
 
 // The type of the activations that meet such weights.
 constexpr DType activation_type(DType weights) {

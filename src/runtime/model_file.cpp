@@ -110,34 +110,37 @@ ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
     const SharedBytes image = {read_section(file.bytes, entry), {}};
     model.kernels.push_back({entry.at("key"), std::string(image.text())});
   }
+  for (const Json& entry : manifest.value("remarks", Json::array())) {
+    Remark& remark = model.remarks.emplace_back(Remark{{}, entry.at("topic"), entry.at("text")});
+    for (const Json& names : entry.at("sources"))
+      remark.sources.push_back({names.at(0), names.at(1)});
+  }
   return model;
 }
 
-}  // namespace
-
-bool is_model_file(const std::filesystem::path& path) {
-  return map_file(path).text().starts_with(kMagic);
+Json remark_json(const Remark& remark) {
+  Json sources = Json::array();
+  for (const Source& source : remark.sources)
+    sources.push_back(Json::array({source.node, source.module}));
+  return {{"sources", sources}, {"topic", remark.topic}, {"text", remark.text}};
 }
 
-ModelFile read_model_file(const std::filesystem::path& path) {
-  const SharedBytes file = map_file(path);
-  return with_context(
-      [&] { return quote(path.string()); },
-      [&] {
-        const Header header = read_header(file);
-        try {
-          return read_contents(
-              file, Json::parse(file.text().substr(header.file_bytes - header.manifest_bytes)));
-        } catch (const Json::exception& error) {
-          fail_as_damaged(fmt::format("its manifest is malformed ({})", quote(error.what())));
-        }
-      });
-}
+// All but the header. It refers to the model.
+struct Contents {
+  explicit Contents(const ModelFile& model);
+  Contents(const Contents&) = delete;
+  Contents& operator=(const Contents&) = delete;
 
-size_t write_model_file(const std::filesystem::path& path, const ModelFile& model) {
-  const GraphText graph = print(model.graph);
+  size_t file_bytes() const { return end + manifest_text.size(); }
+
+  GraphText graph;
   std::vector<Bytes> sections;
+  // Of the last section.
   int64_t end = sizeof(Header);
+  std::string manifest_text;
+};
+
+Contents::Contents(const ModelFile& model) : graph(print(model.graph)) {
   const auto add_section = [&](Bytes bytes) {
     const int64_t offset = round_up(end, kAlignment);
     end = offset + std::ssize(bytes);
@@ -165,16 +168,44 @@ size_t write_model_file(const std::filesystem::path& path, const ModelFile& mode
     manifest["kernels"].push_back(add_section(bytes_of(kernel.image)));
     manifest["kernels"].back()["key"] = kernel.key;
   }
-  const std::string manifest_text = manifest.dump();
+  for (const Remark& remark : model.remarks) manifest["remarks"].push_back(remark_json(remark));
+  manifest_text = manifest.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
 
-  Header header = {.file_bytes = end + manifest_text.size(),
+}  // namespace
+
+bool is_model_file(const std::filesystem::path& path) {
+  return map_file(path).text().starts_with(kMagic);
+}
+
+ModelFile read_model_file(const std::filesystem::path& path) {
+  const SharedBytes file = map_file(path);
+  return with_context(
+      [&] { return quote(path.string()); },
+      [&] {
+        const Header header = read_header(file);
+        try {
+          return read_contents(
+              file, Json::parse(file.text().substr(header.file_bytes - header.manifest_bytes)));
+        } catch (const Json::exception& error) {
+          fail_as_damaged(fmt::format("its manifest is malformed ({})", quote(error.what())));
+        }
+      });
+}
+
+size_t model_file_bytes(const ModelFile& model) { return Contents(model).file_bytes(); }
+
+size_t write_model_file(const std::filesystem::path& path, const ModelFile& model) {
+  const Contents contents(model);
+  const std::string& manifest_text = contents.manifest_text;
+  Header header = {.file_bytes = contents.file_bytes(),
                    .manifest_bytes = manifest_text.size(),
                    .manifest_hash = hash_text(manifest_text)};
   kMagic.copy(header.magic, sizeof(header.magic));
   AtomicFile file(path);
   file.write(std::as_bytes(std::span(&header, 1)));
   int64_t written = sizeof(header);
-  for (const Bytes section : sections) {
+  for (const Bytes section : contents.sections) {
     const int64_t offset = round_up(written, kAlignment);
     file.write(std::string(offset - written, '\0'));
     file.write(section);

@@ -8,6 +8,17 @@
 
 namespace quench {
 
+// What compiling did with some nodes, and why.
+struct Remark {
+  std::vector<Source> sources;
+  // As "fold_padding declined", or one of those below.
+  std::string topic;
+  std::string text;
+};
+
+inline constexpr std::string_view kLeftFloat = "not quantized";
+inline constexpr std::string_view kQuantized = "quantized";
+
 struct ModelFile {
   // Quantized and packed, but not fused.
   Graph graph;
@@ -20,6 +31,7 @@ struct ModelFile {
   std::string precision = "f32";
   // For a GPU.
   std::vector<KernelImage> kernels = {};
+  std::vector<Remark> remarks = {};
 };
 
 // Whether the file starts as a .qnch file does.
@@ -30,5 +42,7 @@ ModelFile read_model_file(const std::filesystem::path& path);
 
 // Replaces `path` only once the new file is whole. Returns its size.
 size_t write_model_file(const std::filesystem::path& path, const ModelFile& model);
+// What that would return.
+size_t model_file_bytes(const ModelFile& model);
 
 }  // namespace quench

@@ -6,6 +6,7 @@
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "ir/bind.h"
+#include "ir/symbols.h"
 
 namespace quench {
 namespace {
@@ -73,6 +74,14 @@ Bindings sample_sizes(const Graph& graph, const Bindings& given) {
   }
   fail(first_error->code(), "{}\nname sizes that fit with --dim or --shape, or give --input",
        first_error->what());
+}
+
+Bindings typical_sizes(const Graph& graph, const Bindings& example) {
+  Graph unchecked = graph;
+  unchecked.checks.clear();
+  Bindings sizes = sample_sizes(unchecked, example);
+  assume_run_time_sizes(graph, 64, sizes);
+  return sizes;
 }
 
 Bindings open_sizes_in(const Graph& graph, const std::map<std::string, Extents>& shapes) {

@@ -9,6 +9,9 @@ namespace quench {
 // or else the nearest that the graph accepts.
 Bindings sample_sizes(const Graph& graph, const Bindings& given = {});
 
+// As that, even if the model refuses them, and with 64 for each size that depends on the data.
+Bindings typical_sizes(const Graph& graph, const Bindings& example);
+
 // The symbols' sizes in these shapes of inputs, by name, brought within the graph's ranges.
 Bindings open_sizes_in(const Graph& graph, const std::map<std::string, Extents>& shapes);
 

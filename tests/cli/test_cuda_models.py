@@ -80,13 +80,15 @@ def test_a_bad_index_is_reported(quench):
         quench.run(quench.save(model), inputs, *ON_GPU, "--batch", "2")
 
 
-def test_eval_and_bench_run_there(quench, tmp_path):
+def test_eval_bench_and_profile_run_there(quench, tmp_path):
     model = small_model("vit")
     path = compiled(quench, tmp_path, model, "bf16", *ON_GPU)
     data = ["--input", tmp_path / "calib.npz", "--json"]
     evaluation = json.loads(quench("eval", path, "--against", quench.save(model), *data))
     assert FORMS["bf16"][1] < evaluation["snr_db"] < 70
-    timing = json.loads(quench("bench", path, "--runs", "20", "--steps", *data))
+    timing = json.loads(quench("bench", path, "--runs", "20", *data))
     assert timing["device"] == "cuda:0"
     assert timing["median_ms"] > 0
-    assert all(step["microseconds"] > 0 for step in timing["steps"])
+    profile = json.loads(quench("profile", path, "--runs", "20", *data))
+    assert all(step["microseconds"] > 0 for step in profile["steps"])
+    assert profile["ceilings"]["gmacs_per_second"]["bf16"] > 0

@@ -123,3 +123,30 @@ def test_repeated_calls_replay_one_graph(quench, calls_of):
     timing = json.loads(stdout)
     assert (timing["runs"], timing["median_ms"]) == (40, pytest.approx(0.1))
     assert timing["host_median_ms"] > 0
+
+
+def test_a_profile_on_the_gpu_has_a_lane_for_its_stream_and_a_search_ends(quench, tmp_path):
+    model = small_model("vit")
+    source, trace = quench.save(model), tmp_path / "trace.json"
+    flags = ["--target", "cuda", "--tune", "off", "--json"]
+    found = json.loads(
+        quench("profile", source, "--runs", "3", "--trace", trace, *flags, environment=THROUGH_HOST)
+    )
+    assert found["device"] == "cuda:0"
+    assert all(step["calls"] == 1 for step in found["steps"])
+    assert "cuda:0 stream" in trace.read_text()
+
+    np.savez(tmp_path / "calib.npz", **inputs_for(model, 16))
+    search = [
+        "--quant",
+        "auto",
+        "--calib",
+        tmp_path / "calib.npz",
+        "--min-snr",
+        "70",
+        "-o",
+        "auto.qnch",
+    ]
+    report = json.loads(quench("compile", source, *search, *flags, environment=THROUGH_HOST))
+    assert 25 < report["search"]["held_out"]["value"] < 70
+    assert any("try --precision f32" in warning for warning in report["warnings"])

@@ -35,11 +35,14 @@ Graph after(Graph (*pass)(const Graph&), std::initializer_list<Value> outputs) {
 }
 
 // What the rule says about the graph.
-RewriteLog verdicts(Rewrite (*rule)(const Match&), std::initializer_list<Value> outputs) {
+std::vector<std::string> verdicts(Rewrite (*rule)(const Match&),
+                                  std::initializer_list<Value> outputs) {
   const Graph graph = graph_of(outputs);
   RewriteLog log;
   checked(graph, apply_rules(graph, {{Rule{"rule", rule}}}, &log));
-  return log;
+  std::vector<std::string> lines;
+  for (const Verdict& verdict : log) lines.push_back(to_string(verdict));
+  return lines;
 }
 
 auto applies() { return ElementsAre(HasSubstr("applied")); }

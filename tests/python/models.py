@@ -22,10 +22,10 @@ def model_of(nodes, inputs, outputs, **constants):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)])
 
 
-def linear():
+def linear(rows=("batch",)):
     """y = x @ WEIGHTS"""
     nodes = [helper.make_node("MatMul", ["x", "w"], ["y"], "layer")]
-    return model_of(nodes, [("x", TensorProto.FLOAT, ["batch", WIDTH])], ["y"], w=WEIGHTS)
+    return model_of(nodes, [("x", TensorProto.FLOAT, [*rows, WIDTH])], ["y"], w=WEIGHTS)
 
 
 def two_by_two():

@@ -11,12 +11,7 @@ torch = torch_that_exports()
 nn = torch.nn
 
 
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 
 
 def compiled(function, **options):

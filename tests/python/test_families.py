@@ -77,12 +77,7 @@ FAMILIES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("fresh_torch")
 
 
 def first_of(result):

@@ -8,6 +8,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from quench import _core
 from quench.errors import InputError
+from quench.frameworks import shown_in_torch_profiler
 from quench.reports import TensorInfo
 
 _TYPES = {
@@ -42,7 +43,8 @@ def run(
 ) -> list[Any]:
     if arrays and arrays[0].is_cuda:
         return _run_on_gpu(core, inputs, outputs, arrays, out or [None] * len(outputs))
-    results = core.run([_capsule(x) for x in arrays], out and [_capsule(x) for x in out], True)
+    run_on_host = shown_in_torch_profiler(core.run)
+    results = run_on_host([_capsule(x) for x in arrays], out and [_capsule(x) for x in out], True)
     if out is None:
         return [from_dlpack(capsule) for capsule in results]
     return [
@@ -82,7 +84,7 @@ def _run_on_gpu(
         _ready(torch.as_tensor(x, device=device), info)
         for x, info in zip(arrays, inputs, strict=True)
     ]
-    return core.run_on_gpu(
+    return shown_in_torch_profiler(core.run_on_gpu)(
         [_capsule(x) for x in ready], torch.cuda.current_stream(device).cuda_stream, keep
     )
 

@@ -9,7 +9,7 @@
 
 namespace quench {
 
-struct Recipe {
+struct Quantization {
   std::vector<Layer> layers;
   std::vector<Site> sites;
   // By index of site, for those that have a static scale.
@@ -28,13 +28,14 @@ struct Recipe {
 // Gives run-time scales to the layers whose activations the calibration shows no range of, and
 // encodings to the sites of the other static ones.
 void choose_encodings(const Graph& graph, const Calibration& calibration, RangeMethod method,
-                      const Workers& workers, Recipe& recipe);
+                      const Workers& workers, Quantization& quantization);
 
 // Smooths one product, rounds its weights to nearest and corrects its bias. There may be no
 // calibration.
-void round_layer(const Graph& graph, const Calibration* calibration, size_t index, Recipe& recipe);
+void round_layer(const Graph& graph, const Calibration* calibration, size_t index,
+                 Quantization& quantization);
 // All products and tables that are to be quantized.
 void round_layers(const Graph& graph, const Calibration* calibration, const Workers& workers,
-                  Recipe& recipe);
+                  Quantization& quantization);
 
 }  // namespace quench
