@@ -4,7 +4,7 @@ import argparse
 import statistics
 import tempfile
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from accuracy import snr_db, top1_drop
 from command_line import parse_with_paths, positive, run_command
 from compare import CACHE_HELP, count_or_all, make_workload
 from contender import MAX_DROP_POINTS, Contender, Workload, labels_beside
-from data_sets import CALIBRATION_SAMPLES, LAYOUT
+from data_sets import LAYOUT
 from measure import interleaved_rounds
 from models import MODELS
 from peers import Peer
@@ -26,12 +26,13 @@ from samples import load_tensors, save_tensors
 
 # In dB: from about what 8 bits throughout give, to where half of the layers must stay float.
 BUDGETS = {
-    "resnet50": (30, 36, 40),
+    "resnet50": (30, 38, 44),
     "vit": (27, 31, 35),
-    "distilbert": (30, 35, 40),
+    "distilbert": (25, 32, 38),
     "minilm": (24, 28, 32),
 }
 WITH_NNCF = ("resnet50", "distilbert")
+SEEN = 128
 PARTS = ("snr", "nncf")
 
 
@@ -53,16 +54,19 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def workload_for(
-    name: str, arguments: argparse.Namespace, scratch: Path, more: int = 0
-) -> Workload:
+def workload_for(name: str, arguments: argparse.Namespace, scratch: Path) -> Workload:
+    """Searches get the first evaluation samples, since a budget holds only for data like theirs."""
     options = argparse.Namespace(
         data=arguments.data,
-        calibration_samples=CALIBRATION_SAMPLES,
-        samples=arguments.samples and arguments.samples + more,
+        calibration_samples=SEEN,
+        samples=arguments.samples and arguments.samples + SEEN,
         threads=[arguments.threads],
     )
-    return make_workload(MODELS[name], options, scratch)
+    workload = make_workload(MODELS[name], options, scratch)
+    save_tensors(workload.calibration, load_tensors(workload.evaluation, SEEN))
+    if workload.labels is not None:
+        np.save(labels_beside(workload.calibration), workload.labels[:SEEN])
+    return workload
 
 
 def lowest_ms(contenders: Sequence[Contender], arguments: argparse.Namespace) -> list[float]:
@@ -92,17 +96,20 @@ def snr_rows(name: str, arguments: argparse.Namespace, scratch: Path) -> list[di
     found = [compiled("auto", workload, scratch, "--min-snr", str(x)) for x in BUDGETS[name]]
     float_ms, *times = lowest_ms([compiled("float", workload, scratch), *found], arguments)
     ((output, reference),) = Peer(REFERENCE, workload).outputs().items()
-    mask = load_tensors(workload.evaluation)[model.output_mask] if model.output_mask else None
+    mask = (
+        load_tensors(workload.evaluation)[model.output_mask][SEEN:] if model.output_mask else None
+    )
     rows = []
     for budget, quench, ms in zip(BUDGETS[name], found, times, strict=True):
         held_out = quench.report["search"]["held_out"]
+        unseen = snr_db(reference[SEEN:], quench.outputs()[output][SEEN:], mask)
         rows.append(
             {
                 "Model": model.title,
                 "Budget, dB": str(budget),
                 "Held out, dB": _with_interval(**held_out) if held_out else "float",
-                "Unseen, dB": f"{snr_db(reference, quench.outputs()[output], mask):.1f}",
-                "Samples": str(workload.evaluation_samples),
+                "Unseen, dB": f"{unseen:.1f}",
+                "Samples": str(workload.evaluation_samples - SEEN),
                 "8-bit": f"{quench.report['weighted_share']:.0%}",
                 "ms": f"{ms:.1f}",
                 "Over float": f"{float_ms / ms:.2f}x",
@@ -115,25 +122,19 @@ def snr_rows(name: str, arguments: argparse.Namespace, scratch: Path) -> list[di
 
 
 def nncf_rows(name: str, arguments: argparse.Namespace, scratch: Path) -> list[dict[str, str]]:
-    """Both search on the first evaluation samples: on its training data a model is seldom wrong."""
-    seen = CALIBRATION_SAMPLES
-    workload = replace(
-        workload_for(name, arguments, scratch, seen), calibration=scratch / "seen.npz"
-    )
+    workload = workload_for(name, arguments, scratch)
     assert workload.labels is not None
-    save_tensors(workload.calibration, load_tensors(workload.evaluation, seen))
-    np.save(labels_beside(workload.calibration), workload.labels[:seen])
     budget = ("--max-drop", str(MAX_DROP_POINTS), "--labels", labels_beside(workload.calibration))
     source = workload.model.files["dynamo"](arguments.data)
     contenders: list[Contender] = [
         Quench(arguments.quench, source, "auto", workload, scratch, *budget),
         Peer("auto-openvino", workload),
     ]
-    reference = Peer(REFERENCE, workload).outputs()["logits"][seen:]
+    reference = Peer(REFERENCE, workload).outputs()["logits"][SEEN:]
     rows = []
     for contender, ms in zip(contenders, lowest_ms(contenders, arguments), strict=True):
-        logits = contender.outputs()["logits"][seen:]
-        drop = top1_drop(reference, logits, workload.labels[seen:])
+        logits = contender.outputs()["logits"][SEEN:]
+        drop = top1_drop(reference, logits, workload.labels[SEEN:])
         assert contender.build_cost is not None
         rows.append(
             {

@@ -298,6 +298,12 @@ class AutoQuantizer {
     if (report_.ran_out_of_time)
       warnings.emplace_back(
           "the time limit cut the search short; a longer --time-limit may find more");
+    if (report_.why_float.empty() && has_no_close_call(samples_)) {
+      warnings.emplace_back(
+          "the float model is sure of every sample, as it is of its training data; close calls "
+          "have "
+          "most of the error, so the budget may not hold on others\nsearch on validation data");
+    }
     if (!misses_budget_) return;
     warnings.push_back(
         fmt::format("the {} held-out samples give {}, which is outside the budget; {}",

@@ -11,6 +11,9 @@
 namespace quench {
 namespace {
 
+// ResNet-50 gains 5% and loses 0.2 dB. At 105 it would gain 7% and lose 0.7 dB.
+constexpr float kSmallNorm = 136;
+
 // Rows of the matrix, each with its gain.
 struct GainedRows {
   const float* data;
@@ -51,7 +54,7 @@ void fit_pairs(const GainedRows& rows, std::span<float> scales) {
 }
 
 // In units of the scales so far, no square overflows.
-void fit_norms(const GainedRows& rows, std::span<float> scales) {
+void fit_norms(const GainedRows& rows, float limit, std::span<float> scales) {
   std::vector<float> inverses(scales.size());
   std::ranges::transform(scales, inverses.begin(), [](float scale) { return 1 / scale; });
   std::vector<float> largest(scales.size());
@@ -71,7 +74,7 @@ void fit_norms(const GainedRows& rows, std::span<float> scales) {
       largest[j] = std::max({largest[j], squares[j], squares[j + rows.columns]});
   }
   for (int64_t j = 0; j < rows.columns; ++j) {
-    scales[j] *= std::max(1.0f, std::sqrt(largest[j]) / (kChainNormLimit - kChainRoundingRoom));
+    scales[j] *= std::max(1.0f, std::sqrt(largest[j]) / limit);
   }
 }
 
@@ -107,7 +110,9 @@ QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnFormat& form
   const int64_t run = format.run > 0 ? format.run : rows.depth;
   for (int64_t first = 0; first < rows.depth; first += run) {
     if (format.pairs) fit_pairs(rows.from(first, run), scales);
-    if (format.norms) fit_norms(rows.from(first, run), scales);
+    if (format.norms)
+      fit_norms(rows.from(first, run), kChainNormLimit - kChainRoundingRoom, scales);
+    if (format.small_norms) fit_norms(rows.from(first, run), kSmallNorm, scales);
   }
   // Adding 1.5 x 2^23 rounds to the nearest integer and leaves it in the low bits.
   round_rows<int8_t>(rows, result, [](float value) {

@@ -13,6 +13,8 @@ struct ColumnFormat {
   DType dtype = DType::kI8;
   // Blocks and pairs start anew after this many rows; 0 means that they never do.
   int64_t run = 0;
+  // For i8 beside static scales: blocks are to have small norms, which lengthens measured chains.
+  bool small_norms = false;
 };
 
 struct QuantizedColumns {

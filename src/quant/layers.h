@@ -39,14 +39,15 @@ struct Layer {
   DType dtype = DType::kI8;
   // With run-time scales, both operands are to keep the bounds of chain_bounds.h.
   bool suits_chains = false;
+  // See ColumnFormat::small_norms.
+  bool suits_small_norms = false;
 
   bool is_chain_bounded() const { return suits_chains && scaling == Scaling::kRunTime; }
-  // Beside static scales, bounded weights only lengthen the chains. After a ReLU, most are long as
-  // they are.
+  // Beside static scales, bounded weights only lengthen the chains.
   ColumnFormat format() const {
     const bool is_bounded =
         is_chain_bounded() || (suits_chains && scaling == Scaling::kStatic && !is_convolutional);
-    return {is_bounded, is_bounded, dtype};
+    return {is_bounded, is_bounded, dtype, 0, suits_small_norms && scaling == Scaling::kStatic};
   }
   bool is_to_be_quantized() const { return is_eligible && float_reason.empty(); }
   bool is_product_to_quantize() const { return kind == Kind::kProduct && is_to_be_quantized(); }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/chain_bounds.h"
+
 namespace quench {
 namespace {
 
@@ -80,6 +82,8 @@ void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer
     const bool matters =
         is_past_a_layer[node.inputs[0]] || layer.macs_at(sizes) > macs * kLargestUnboundedShare;
     layer.suits_chains = matters && node.as<MatMul>() != nullptr;
+    layer.suits_small_norms = is_past_a_layer[node.inputs[0]] && layer.is_convolutional &&
+                              LayerWeights(graph, layer).depth() >= kChainSpan;
   }
 }
 

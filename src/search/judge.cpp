@@ -48,6 +48,18 @@ double limit_of(const Budget& budget) {
       budget.min_agreement.value_or(budget.min_snr.value_or(Budget::kDefaultSnr)));
 }
 
+bool has_no_close_call(std::span<const Sample> samples) {
+  // In logits: the top class is seven times as likely as the next.
+  constexpr double kClearLead = 2;
+  return std::ranges::all_of(samples, [](const Sample& sample) {
+    if (sample.reference.empty() || !top_classes(sample.reference[0].tensor)) return false;
+    std::vector<double> scores = to_doubles(sample.reference[0].tensor);
+    if (!std::ranges::all_of(scores, [](double x) { return std::isfinite(x); })) return false;
+    std::partial_sort(scores.begin(), scores.begin() + 2, scores.end(), std::greater());
+    return scores[0] - scores[1] > kClearLead;
+  });
+}
+
 double snr_of(std::span<const Score> scores) {
   double least = INFINITY;
   for (size_t output = 0; !scores.empty() && output < scores[0].energies.size(); ++output) {

@@ -67,6 +67,9 @@ class Judge {
   WatchOptions options_;
 };
 
+// Whether the float model is a classifier that hesitates on none of them.
+bool has_no_close_call(std::span<const Sample> samples);
+
 // Of the worst output.
 double snr_of(std::span<const Score> scores);
 

@@ -248,6 +248,8 @@ class Search {
       const Mixture& choice = path_[(path_.size() - 1) * i / kCurvePoints];
       if (!is_all_float(choice)) trial_of(choice);
     }
+    // The choice was made in time.
+    report_.ran_out_of_time = false;
   }
 
   SearchResult finish() {
