@@ -1,7 +1,6 @@
 """Prints what --quant auto finds at several budgets, and beside NNCF's search, as Markdown."""
 
 import argparse
-import statistics
 import tempfile
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -76,13 +75,14 @@ def lowest_ms(contenders: Sequence[Contender], arguments: argparse.Namespace) ->
 
 
 def steps_over_bench(model: Quench, ms: float, arguments: argparse.Namespace) -> float:
-    """The median ratio, over rounds in which the two commands take turns."""
+    """Each command's lowest time, over rounds in which they take turns."""
     runs = max(5, round(300 / ms))
     timer = model.timer(arguments.threads)
-    return statistics.median(
-        model.steps_ms(arguments.threads, runs) / timer(runs).median_ms
-        for _ in range(arguments.rounds)
-    )
+    rounds = [
+        (model.steps_ms(arguments.threads, runs), timer(runs).median_ms)
+        for _ in range(2 * arguments.rounds)
+    ]
+    return min(steps for steps, _ in rounds) / min(whole for _, whole in rounds)
 
 
 def _with_interval(value: float, low: float, high: float) -> str:

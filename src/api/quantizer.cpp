@@ -109,8 +109,7 @@ Quantization Quantizer::quantize(const Scheme& scheme,
   if (options_.effort == "max") {
     compensate(graph_, *calibration_, data_.value(), exact_, options_, quantization);
   } else if (compensates_on_probes(scheme)) {
-    const Dataset others =
-        probe_data(graph_, *calibration_, kFewestProbes, Calibration::kMostProbes);
+    const Dataset others = probe_data(graph_, *calibration_, kFewestProbes, SIZE_MAX);
     compensate(graph_, *calibration_, others, exact_, options_, quantization);
   }
   return quantization;

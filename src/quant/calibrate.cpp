@@ -17,6 +17,13 @@ bool has_finite_value(const Tensor& input) {
          std::ranges::any_of(to_doubles(input), [](double value) { return std::isfinite(value); });
 }
 
+size_t most_probes(const Record& sample) {
+  const bool is_tokens = std::ranges::all_of(sample, [](const NamedTensor& input) {
+    return !is_float(input.tensor.dtype()) && input.tensor.rank() <= 2;
+  });
+  return is_tokens ? Calibration::kMostProbesOfTokens : Calibration::kMostProbes;
+}
+
 // Keeps the batch's samples as probes if their hashes are low, and gives the half that each belongs
 // to. Those that only fill the batch belong to none.
 std::vector<RowUse> take_samples(const Graph& graph, const data::Batch& batch,
@@ -29,10 +36,11 @@ std::vector<RowUse> take_samples(const Graph& graph, const data::Batch& batch,
       hash = hash_bytes({part.data(), part.byte_size()}, hash);
     halves[i] = hash % 2 == 0 ? RowUse::kFirstHalf : RowUse::kSecondHalf;
     auto& probes = calibration.probes;
-    if (probes.size() == Calibration::kMostProbes && hash >= probes.rbegin()->first) continue;
+    const size_t most = most_probes(sample);
+    if (probes.size() == most && hash >= probes.rbegin()->first) continue;
     for (NamedTensor& input : sample) input.tensor = input.tensor.clone();
     probes.try_emplace(hash, std::move(sample));
-    keep_lowest(probes, Calibration::kMostProbes);
+    keep_lowest(probes, most);
   }
   calibration.samples += batch.samples;
   return halves;
@@ -66,7 +74,7 @@ void Calibration::merge(const Calibration& other) {
   samples += other.samples;
   for (size_t i = 0; i < tensors.size(); ++i) tensors[i].merge(other.tensors[i]);
   probes.insert(other.probes.begin(), other.probes.end());
-  keep_lowest(probes, kMostProbes);
+  if (!probes.empty()) keep_lowest(probes, most_probes(probes.begin()->second));
   mask = std::max(mask, other.mask);
 }
 

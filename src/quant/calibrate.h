@@ -9,6 +9,8 @@ namespace quench {
 
 struct Calibration {
   static constexpr size_t kMostProbes = 16;
+  // A sentence has a tenth of an image's rows, and GPTQ needs rows.
+  static constexpr size_t kMostProbesOfTokens = 64;
 
   int64_t samples = 0;
   // For each site.

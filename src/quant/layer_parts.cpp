@@ -139,9 +139,13 @@ std::vector<LayerParts> layers_in(const Graph& graph) {
     for (const ValueId input : node.inputs) {
       const auto layer = std::ranges::find(layers, input, &LayerParts::result);
       if (layer == layers.end() || uses[input] != 1) continue;
-      const bool belongs = layer->is_table()
-                               ? is_any<Dequantize, Cast>(node.op) && input == node.inputs[0]
-                               : beneath_biases(graph, node.output) != node.output;
+      // A table's factors for its columns are a multiply of the same name.
+      const bool is_factor = node.as<Map>() != nullptr &&
+                             node.as<Map>()->op == ScalarOp::kMultiply &&
+                             node.sources == layer->anchor->sources;
+      const bool belongs = layer->is_table() ? (is_any<Dequantize, Cast>(node.op) || is_factor) &&
+                                                   input == node.inputs[0]
+                                             : beneath_biases(graph, node.output) != node.output;
       if (belongs) layer->result = node.output;
     }
   }

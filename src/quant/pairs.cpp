@@ -88,8 +88,8 @@ Value dequantized_lookup(const RoundedTable& table, Value indices) {
   Builder& b = indices.builder();
   const Value bytes = gather(b.constant(table.values), indices, 0);
   const Value scales = gather(b.constant(table.scales), indices, 0);
-  const Value rows =
-      b.add(Dequantize{blocks_by_rows(bytes)}, {bytes, scales, zero_points(scales, DType::kI8, 0)});
+  const Value rows = b.add(Dequantize{blocks_by_rows(bytes)},
+                           {bytes, scales, gather(b.constant(table.zero_points), indices, 0)});
   return table.factors.empty() ? rows : rows * row_constant(b, table.factors);
 }
 

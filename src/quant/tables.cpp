@@ -1,10 +1,12 @@
 #include "quant/tables.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/arrays.h"
 #include "base/checked.h"
-#include "quant/columns.h"
+#include "ir/ops.h"
 #include "quant/smoothing.h"
 
 namespace quench {
@@ -14,20 +16,44 @@ constexpr int64_t kSampleRows = 512;
 // Factors cost a multiply, and must cut the error to this.
 constexpr double kLeastGain = 0.8;
 
-std::vector<float> inverses_of(std::span<const float> factors) {
-  std::vector<float> inverses;
-  for (const float factor : factors) inverses.push_back(1 / factor);
-  return inverses;
+// Adding 1.5 x 2^23 rounds to the nearest integer.
+int nearest(float value) {
+  constexpr float kShift = 0x1.8p23f;
+  return std::bit_cast<int32_t>(value + kShift) - std::bit_cast<int32_t>(kShift);
 }
 
-// `columns` is the table, transposed.
-double error_with(const Tensor& columns, std::span<const float> factors) {
-  const Tensor rounded = dequantized(quantize_columns(columns, {}, inverses_of(factors)));
-  const int64_t rows = columns.shape()[1];
+RoundedTable round_rows(const Tensor& table, std::vector<float> factors) {
+  const int64_t rows = table.shape()[0];
+  const auto width = static_cast<size_t>(table.shape()[1]);
+  RoundedTable result = {Tensor(DType::kI8, table.shape()), Tensor(DType::kF32, {rows, 1}),
+                         Tensor(DType::kI8, {rows, 1}), std::move(factors)};
+  std::vector<float> row(width);
+  for (int64_t i = 0; i < rows; ++i) {
+    std::ranges::copy(table.elements<float>().subspan(i * width, width), row.begin());
+    for (size_t j = 0; j < result.factors.size(); ++j) row[j] /= result.factors[j];
+    const float low = std::min(std::ranges::min(row), 0.0f);
+    const float high = std::max(std::ranges::max(row), 0.0f);
+    const float scale = std::max<float>(high / 255 - low / 255, RowScale::kSmallest);
+    const int zero_point = INT8_MIN - nearest(low / scale);
+    result.scales.mutable_elements<float>()[i] = scale;
+    result.zero_points.mutable_elements<int8_t>()[i] = static_cast<int8_t>(zero_point);
+    int8_t* out = result.values.mutable_elements<int8_t>().data() + i * width;
+    for (size_t j = 0; j < width; ++j)
+      out[j] = static_cast<int8_t>(std::min(nearest(row[j] / scale) + zero_point, INT8_MAX));
+  }
+  return result;
+}
+
+double error_with(const Tensor& table, const std::vector<float>& factors) {
+  const RoundedTable rounded = round_rows(table, factors);
+  const int64_t width = table.shape()[1];
   double total = 0;
-  for (int64_t i = 0; i < columns.size(); ++i) {
+  for (int64_t i = 0; i < table.size(); ++i) {
+    const int steps =
+        rounded.values.elements<int8_t>()[i] - rounded.zero_points.elements<int8_t>()[i / width];
     const double error =
-        double{rounded.elements<float>()[i]} * factors[i / rows] - columns.elements<float>()[i];
+        steps * double{rounded.scales.elements<float>()[i / width]} * factors[i % width] -
+        table.elements<float>()[i];
     total += error * error;
   }
   return total;
@@ -36,15 +62,15 @@ double error_with(const Tensor& columns, std::span<const float> factors) {
 std::vector<float> choose_factors(const Tensor& table) {
   const int64_t width = table.shape()[1];
   const int64_t step = ceil_div(table.shape()[0], kSampleRows);
-  const Tensor columns =
-      strided_copy(table, {width, ceil_div(table.shape()[0], step)}, {{1, step * width}});
-  const std::vector<float> sizes = relative_sizes(row_norms(columns), 1);
-  double least_error = kLeastGain * error_with(columns, std::vector<float>(width, 1));
+  const Tensor rows =
+      strided_copy(table, {ceil_div(table.shape()[0], step), width}, {{step * width, 1}});
+  const std::vector<float> sizes = relative_sizes(row_norms(transposed(rows, {{1, 0}})), 1);
+  double least_error = kLeastGain * error_with(rows, std::vector<float>(width, 1));
   std::vector<float> best;
   for (const float strength : {0.5f, 1.0f}) {
     std::vector<float> factors;
     for (const float size : sizes) factors.push_back(std::pow(size, strength));
-    const double error = error_with(columns, factors);
+    const double error = error_with(rows, factors);
     if (!(error < least_error)) continue;
     least_error = error;
     best = factors;
@@ -54,12 +80,6 @@ std::vector<float> choose_factors(const Tensor& table) {
 
 }  // namespace
 
-RoundedTable round_table(const Tensor& table) {
-  const std::vector<float> factors = choose_factors(table);
-  const QuantizedColumns rounded =
-      quantize_columns(transposed(table, {{1, 0}}), {}, inverses_of(factors));
-  return {transposed(rounded.values, {{1, 0}}), rounded.scales.reshaped({rounded.scales.size(), 1}),
-          factors};
-}
+RoundedTable round_table(const Tensor& table) { return round_rows(table, choose_factors(table)); }
 
 }  // namespace quench

@@ -15,6 +15,9 @@ namespace {
 // A user's metric may be slow.
 constexpr size_t kMetricGroups = 8;
 constexpr size_t kSnrGroups = 64;
+// How far the held-out interval may reach below the budget. Having fewer samples it is wider than
+// the search's, and with no slack would turn down half of all models.
+constexpr double kSlackDb = 1;
 
 bool has_classes(const Tensor& output) {
   return is_float(output.dtype()) && output.rank() >= 2 && output.shape().back() >= 2;
@@ -29,6 +32,18 @@ std::vector<int64_t> predictions(const Tensor& output, std::span<const int64_t> 
   const auto all = top_classes(output.reshaped({output.size() / width, width}));
   for (const int64_t row : rows) classes.push_back(all ? (*all)[row] : -1);
   return classes;
+}
+
+// The interval is that of the noise. Taken in dB, one bad sample among the scores would lower the
+// figure and then its bound again, by far more than it could be wrong.
+Estimate snr_with_interval(std::span<const Score> scores) {
+  const double snr_db = snr_of(scores);
+  if (!std::isfinite(snr_db)) return {snr_db, snr_db, snr_db};
+  const Estimate noise = jackknife(scores, kSnrGroups, [](std::span<const Score> some) {
+    return std::pow(10, -snr_of(some) / 10);
+  });
+  const double reach = 10 * std::log10(noise.high / noise.value);
+  return {snr_db, snr_db - reach, snr_db + reach};
 }
 
 Record cloned(Record record) {
@@ -197,7 +212,7 @@ double Judge::metric_drop(std::span<const Score> scores) const {
 }
 
 Estimate Judge::figure(std::span<const Score> scores) const {
-  if (measure_ == Measure::kSnr) return jackknife(scores, kSnrGroups, snr_of);
+  if (measure_ == Measure::kSnr) return snr_with_interval(scores);
   if (measure_ == Measure::kMetricDrop) {
     return jackknife(scores, kMetricGroups,
                      [&](std::span<const Score> some) { return metric_drop(some); });
@@ -227,7 +242,7 @@ bool Judge::accepts(const Estimate& figure) const {
 
 bool Judge::confirms(std::span<const Score> searched, std::span<const Score> held_out) const {
   const Estimate own = figure(held_out);
-  if (measure_ == Measure::kSnr) return allows(own.value);
+  if (measure_ == Measure::kSnr) return allows(own.value) && allows(own.low + kSlackDb);
   std::vector<Score> all(searched.begin(), searched.end());
   all.insert(all.end(), held_out.begin(), held_out.end());
   return (allows(own.low) || allows(own.high)) && allows(figure(all).value);

@@ -211,3 +211,22 @@ def test_intervals_of_accuracy_and_of_its_change(quench: Quench, tmp_path: Path)
     expected = np.percentile(resampled, [2.5, 97.5])
     assert report["accuracy_change_interval"] == pytest.approx(expected, abs=0.005)
     assert "a change of -3.0 points" in quench("eval", model, "--against", reference, *flags)
+
+
+def test_a_table_with_large_columns_and_an_offset_is_measured_whole(quench: Quench) -> None:
+    table = np.random.default_rng(0).normal(3, 1, (64, WIDTH)).astype(np.float32)
+    table[:, 0] *= 100
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["table", "ids"], ["y"], "lookup")],
+        "g",
+        [helper.make_tensor_value_info("ids", onnx.TensorProto.INT64, ["batch"])],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(table, "table")],
+    )
+    source = quench.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]))
+    data = {"ids": np.arange(64)}
+    model = quench.compile(source, *INT8)
+    rows = quench.run(model, data)["y"]
+    assert snr(rows[:, 1:], table[:, 1:]) > 35  # about 19 without factors
+    measured = layers_of(quench, model, source, data)["lookup"]["alone_snr_db"]
+    assert measured == pytest.approx(snr(rows, table), abs=0.01)
