@@ -1,6 +1,7 @@
 """Prints what --quant auto finds at several budgets, and beside NNCF's search, as Markdown."""
 
 import argparse
+import statistics
 import tempfile
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -15,7 +16,7 @@ from command_line import parse_with_paths, positive, run_command
 from compare import CACHE_HELP, count_or_all, make_workload
 from contender import MAX_DROP_POINTS, Contender, Workload, labels_beside
 from data_sets import LAYOUT
-from measure import interleaved_rounds
+from measure import TURN_MS, interleaved_rounds
 from models import MODELS
 from peers import Peer
 from quench_cli import Quench
@@ -32,7 +33,7 @@ BUDGETS = {
 }
 WITH_NNCF = ("resnet50", "distilbert")
 SEEN = 128
-PARTS = ("snr", "nncf")
+PARTS = ("snr", "nncf", "profile")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -74,17 +75,6 @@ def lowest_ms(contenders: Sequence[Contender], arguments: argparse.Namespace) ->
     return [min(timing.median_ms for timing in own) for own in zip(*rounds, strict=True)]
 
 
-def steps_over_bench(model: Quench, ms: float, arguments: argparse.Namespace) -> float:
-    """Each command's lowest time, over rounds in which they take turns."""
-    runs = max(5, round(300 / ms))
-    timer = model.timer(arguments.threads)
-    rounds = [
-        (model.steps_ms(arguments.threads, runs), timer(runs).median_ms)
-        for _ in range(2 * arguments.rounds)
-    ]
-    return min(steps for steps, _ in rounds) / min(whole for _, whole in rounds)
-
-
 def _with_interval(value: float, low: float, high: float) -> str:
     return f"{value:.1f} ({low:.1f} to {high:.1f})"
 
@@ -114,10 +104,8 @@ def snr_rows(name: str, arguments: argparse.Namespace, scratch: Path) -> list[di
                 "ms": f"{ms:.1f}",
                 "Over float": f"{float_ms / ms:.2f}x",
                 "Compile, s": f"{quench.report['seconds']:.0f}",
-                "Steps / bench": "",
             }
         )
-    rows[1]["Steps / bench"] = f"{steps_over_bench(found[1], times[1], arguments):.3f}"
     return rows
 
 
@@ -150,12 +138,37 @@ def nncf_rows(name: str, arguments: argparse.Namespace, scratch: Path) -> list[d
     return rows
 
 
+def profile_rows(name: str, arguments: argparse.Namespace, scratch: Path) -> list[dict[str, str]]:
+    """The steps' sum over the whole call's time: in the profile's own runs, and in `bench`."""
+    workload = workload_for(name, arguments, scratch)
+    source = workload.model.files["dynamo"](arguments.data)
+    model = Quench(arguments.quench, source, "int8", workload, scratch)
+    timer = model.timer(arguments.threads)
+    runs = max(5, round(TURN_MS / timer(1).median_ms))
+    own, apart = [], []
+    for _ in range(2 * arguments.rounds):
+        profile = model.profile(arguments.threads, runs)
+        steps_ms = sum(step["microseconds"] for step in profile["steps"]) / 1000
+        own.append(steps_ms / profile["median_ms"])
+        apart.append(steps_ms / timer(runs).median_ms)
+    return [
+        {
+            "Model": workload.model.title,
+            "Steps": str(len(profile["steps"])),
+            "Over a call in turn with them": f"{statistics.median(own):.3f}",
+            "Over `quench bench`": f"{statistics.median(apart):.3f}",
+        }
+    ]
+
+
 def run(arguments: argparse.Namespace) -> None:
     environment.disable_telemetry()
     versions = environment.package_versions(environment.REPORTED_PACKAGES)
     print(f"Hardware: {environment.hardware_name()}; {arguments.threads} threads.")
     print(f"Versions: {', '.join(f'{x} {y}' for x, y in versions.items())}.\n", flush=True)
-    for part, rows_of, names in (("snr", snr_rows, BUDGETS), ("nncf", nncf_rows, WITH_NNCF)):
+    for part, rows_of, names in zip(
+        PARTS, (snr_rows, nncf_rows, profile_rows), (BUDGETS, WITH_NNCF, BUDGETS), strict=True
+    ):
         rows = []
         for name in arguments.models:
             if part not in arguments.skip and name in names:

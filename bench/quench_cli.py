@@ -49,11 +49,9 @@ class Quench:
     def timer(self, threads: int) -> Timer:
         return bench_timer(self._program, self.file, self._workload.one, threads)
 
-    def steps_ms(self, threads: int, runs: int) -> float:
-        """The sum of the steps' times in `quench profile`."""
+    def profile(self, threads: int, runs: int) -> Any:
         options = ("--input", self._workload.one, "--threads", str(threads), "--runs", str(runs))
-        report = json_of([self._program, "profile", self.file, *options, "--json", "--quiet"])
-        return float(sum(step["microseconds"] for step in report["steps"])) / 1000
+        return json_of([self._program, "profile", self.file, *options, "--json", "--quiet"])
 
     def first_result_command(self) -> Command:
         return self._run_command(self._workload.one)
