@@ -70,6 +70,14 @@ std::optional<Model> float_model(const Arguments& arguments, const TimedCall& ca
     const Extents& shape = inputs[options.shapes.size()].shape();
     options.shapes[input.name] = shape;
   }
+  for (const TensorInfo& input : inputs_of(path)) {
+    if (options.shapes.contains(input.name)) continue;
+    throw Error(
+        ErrorCode::kInvalidArgument,
+        fmt::format(
+            "--against has an input \"{}\" that the model lacks; give the model's own source",
+            printable(input.name)));
+  }
   if (call.data) std::swap(options.shapes, options.example_shapes);
   return compile(path, options).model;
 }

@@ -11,15 +11,17 @@ struct TimedCall {
 
   const Model& model() const { return opened.model; }
 
-  // If the model refuses generated inputs, the error says that they were.
+  // If the model refuses the inputs, the error says where they came from.
   template <class Measure>
   auto measure(const Measure& action) const {
     try {
       return action();
     } catch (const Error& error) {
-      if (data || error.code() != ErrorCode::kInvalidInput) throw;
-      throw Error(error.code(), std::string(error.what()) +
-                                    "\nthe inputs were generated; give real ones with --input");
+      if (error.code() != ErrorCode::kInvalidInput) throw;
+      throw Error(error.code(),
+                  std::string(error.what()) +
+                      (data ? "\nall of --input is the one call that is timed"
+                            : "\nthe inputs were generated; give real ones with --input"));
     }
   }
 

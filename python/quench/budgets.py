@@ -33,9 +33,16 @@ def on_samples(metric: Metric) -> Callable[[list[Arrays], list[Arrays], list[int
     """The compiled part has a dict for each sample."""
     if not callable(metric):
         raise UsageError(f"metric must be a function, but is a {type(metric).__name__}")
-    return lambda outputs, reference, samples: float(
-        metric(_joined(outputs), _joined(reference), np.array(samples))
-    )
+
+    def score(outputs: list[Arrays], reference: list[Arrays], samples: list[int]) -> float:
+        result = metric(_joined(outputs), _joined(reference), np.array(samples))
+        try:
+            return float(result)
+        except (TypeError, ValueError):
+            kind = type(result).__name__
+            raise UsageError(f"metric must return one number, but gave a {kind}") from None
+
+    return score
 
 
 def _joined(samples: list[Arrays]) -> Arrays:

@@ -74,6 +74,8 @@ def profile(
 
     `trace` names a file for a few of the runs, which Perfetto opens.
     """
+    if not isinstance(model, Model):
+        raise UsageError("profile() takes a model from quench.compile() or quench.load()")
     record = None if inputs is None else record_of(inputs, model.inputs)
     runs_traced = _core.Trace()
     found = model._core.profile(record, runs, runs_traced)

@@ -4,6 +4,7 @@
 #include "api/report.h"
 #include "api/stage.h"
 #include "api/tuning.h"
+#include "base/dtype.h"
 #include "base/fail.h"
 #include "data/samples.h"
 #include "lower/lower.h"
@@ -291,19 +292,37 @@ class AutoQuantizer {
     return result;
   }
 
-  void add_warnings() const {
-    std::vector<std::string>& warnings = job_.report.warnings;
-    if (!report_.why_float.empty())
-      warnings.push_back("nothing helps, so the model stays float: " + report_.why_float);
-    if (report_.ran_out_of_time)
-      warnings.emplace_back(
-          "the time limit cut the search short; a longer --time-limit may find more");
-    if (report_.why_float.empty() && has_no_close_call(samples_)) {
+  void warn_of_weak_evidence(std::vector<std::string>& warnings) const {
+    if (has_no_close_call(samples_)) {
       warnings.emplace_back(
           "the float model is sure of every sample, as it is of its training data; close calls "
           "have "
           "most of the error, so the budget may not hold on others\nsearch on validation data");
     }
+    const Measure measure = measure_of(options_.budget);
+    if (measure == Measure::kMetricDrop && report_.held_out && report_.held_out->high < 0)
+      warnings.emplace_back("the metric is clearly higher than in float; for an error, negate it");
+    if (measure != Measure::kAgreement && measure != Measure::kDrop) return;
+    const double allowed = measure == Measure::kDrop ? report_.budget / 100 : 1 - report_.budget;
+    const auto count = static_cast<double>(samples_.size());
+    if (allowed * count >= 1) return;
+    warnings.push_back(
+        fmt::format("{} samples are too few to show that this budget holds: each is {:.2g}% of "
+                    "them\ngive more, "
+                    "or use --min-snr",
+                    samples_.size(), 100 / count));
+  }
+
+  void add_warnings() const {
+    std::vector<std::string>& warnings = job_.report.warnings;
+    if (!report_.why_float.empty())
+      warnings.push_back(fmt::format("{}the model stays float: {}",
+                                     report_.ran_out_of_time ? "" : "nothing helps, so ",
+                                     report_.why_float));
+    if (report_.ran_out_of_time)
+      warnings.emplace_back(
+          "the time limit cut the search short; a longer --time-limit may find more");
+    if (report_.why_float.empty()) warn_of_weak_evidence(warnings);
     if (!misses_budget_) return;
     warnings.push_back(
         fmt::format("the {} held-out samples give {}, which is outside the budget; {}",
@@ -333,6 +352,13 @@ class AutoQuantizer {
 }  // namespace
 
 Quantization search_schemes(const Graph& graph, Job& job) {
+  const auto is_real = [&](const GraphOutput& output) {
+    return is_float(graph.type(output.value).dtype);
+  };
+  if (measure_of(job.options.budget) == Measure::kSnr &&
+      std::ranges::none_of(graph.outputs, is_real))
+    fail(ErrorCode::kInvalidArgument,
+         "the model has no float output for an SNR\nuse --min-agreement");
   const std::shared_ptr<Accelerator> device = job.backend.accelerator();
   if (job.target.is_cuda() && (!device || !device->obstacle().empty())) {
     fail(ErrorCode::kUnsupported,

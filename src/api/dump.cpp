@@ -15,6 +15,14 @@ Dump::Dump(std::filesystem::path folder) : folder_(std::move(folder)) {
   std::filesystem::create_directories(folder_, error);
   if (error)
     fail(ErrorCode::kIo, "cannot make the folder {}: {}", quote(folder_.string()), error.message());
+  // An earlier dump's graphs would pass for later passes of this one.
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, error)) {
+    const std::string name = entry.path().filename().string();
+    const bool is_named_so =
+        name.ends_with(".txt") && name.find_first_not_of("0123456789") == 2 && name[2] == '-';
+    if (is_named_so && entry.is_regular_file(error) && is_graph_file(entry.path()))
+      std::filesystem::remove(entry.path(), error);
+  }
 }
 
 void Dump::write_graph(std::string_view pass, const Graph& graph) {

@@ -32,9 +32,12 @@ std::vector<Source> sources_named(const Graph& graph, const std::string& name) {
     std::ranges::copy_if(all, std::back_inserter(some), fits);
     return some;
   };
-  std::vector<Source> found = those([&](const Source& source) {
-    return source.matches(name) || source.module.starts_with(name + ".");
-  });
+  std::vector<Source> found = those([&](const Source& source) { return source.node == name; });
+  if (found.empty()) {
+    found = those([&](const Source& source) {
+      return source.matches(name) || source.module.starts_with(name + ".");
+    });
+  }
   if (found.empty()) {
     found = those([&](const Source& source) {
       return source.node.find(name) != std::string::npos ||
@@ -73,7 +76,7 @@ class Explainer {
       if (names(steps_[i]->sources, source)) result.steps.push_back(i);
     }
     if (result.steps.empty())
-      add("no step of its own: it is a view, a Concat, a size or a constant");
+      add("no step of its own: views, Concats, sizes, constants, branches and loops need none");
     bool is_layer = false;
     for (const Remark& remark : file_.remarks) {
       if (!names(remark.sources, source)) continue;
@@ -96,15 +99,23 @@ class Explainer {
   }
 
  private:
+  bool was_quantizing_tried() const {
+    return std::ranges::count(file_.remarks, kLeftFloat, &Remark::topic) > 0 ||
+           std::ranges::any_of(steps_, [](const Step* step) {
+             return size_of(precision_of(step->definition->program)) == 1 &&
+                    count_macs(step->definition->program) != 0;
+           });
+  }
+
   // Of a node that the quantizer left no remark on.
   std::string quantization_of(const Explanation& so_far) const {
     for (const size_t index : so_far.steps) {
       const Program& program = steps_[index]->definition->program;
       const bool is_8_bit = size_of(precision_of(program)) == 1;
-      if (count_macs(program) != 0 && (is_8_bit || file_.quant != "none"))
+      if (count_macs(program) != 0 && (is_8_bit || was_quantizing_tried()))
         return "it is part of a step whose product is in " + precision_name(program);
     }
-    if (file_.quant == "none") return "not quantized: the model was compiled without --quant";
+    if (!was_quantizing_tried()) return "not quantized: the model was compiled without --quant";
     return "not quantized: only products, convolutions and tables with constant weights are";
   }
 

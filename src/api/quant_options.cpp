@@ -48,6 +48,7 @@ void check_budget(const CompileOptions& options) {
          "--max-drop is in points from 0 to 100, or in a metric's units from 0");
   refuse(budget.max_drop && !budget.labels && !has_metric,
          "--max-drop needs --labels FILE, with a class for each sample of --calib");
+  refuse(budget.labels && !budget.max_drop, "--labels is for --max-drop POINTS");
   refuse(has_metric && (!budget.max_drop || budget.labels),
          "a metric takes max_drop, and no labels");
   refuse(!within(options.time_limit, 1e-3, DBL_MAX),

@@ -106,6 +106,8 @@ Quantization by_recipe(const Graph& graph, const Recipe& recipe, Quantizer& quan
       asked[i] = as_applied(asked[i], layers[i], has_statistics(job.options));
     return asked;
   });
+  if (recipe.lines.empty())
+    job.report.warnings.emplace_back("the recipe names no layer, so all stay float");
   quantizer.calibrate(calibration_data(graph, recipe, job.options.calib), job.example);
   std::map<const Scheme*, Quantization> made;
   std::vector<const Quantization*> from(layers.size());

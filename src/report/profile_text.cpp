@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "report/groups.h"
@@ -27,8 +28,11 @@ std::string steps_text(const Profile& profile) {
   std::string text = fmt::format(
       "{:>4}  {:>9}  {:>6}  {:>14}  {:>13}  {:<{}}  {:<{}}  {:>14}  source\n", "step", "us",
       "share", "GMAC/s", "GB/s", "kind", kind_width, "kernel", kernel_width, "rows x columns");
+  bool has_changing_sizes = false;
   for (size_t i = 0; i < profile.steps.size(); ++i) {
     const StepProfile& step = profile.steps[i];
+    const double last_macs = step.calls * static_cast<double>(step.step.macs);
+    has_changing_sizes |= std::abs(step.macs - last_macs) > 1e-6 * last_macs;
     text += fmt::format(
         "{:>4}  {:>9.1f}  {:>5.1f}%  {:>14}  {:>13}  {:<{}}  {:<{}}  {:>14}  {}{}\n", i,
         step.microseconds, 100 * step.share,
@@ -38,6 +42,8 @@ std::string steps_text(const Profile& profile) {
         printable(report::title_of(step.step)),
         step.calls != 1 ? fmt::format(" ({:g} calls)", step.calls) : "");
   }
+  if (has_changing_sizes)
+    text += "sizes changed: the figures are means, and the shapes and kernels the last call's\n";
   return text;
 }
 

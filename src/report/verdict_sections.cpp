@@ -101,6 +101,7 @@ Html search_curve(const SearchReport& search) {
                     : trial.meets_budget ? "keeps it"
                                          : "misses it"});
   }
+  std::ranges::stable_sort(line.points, {}, &Point::x);
   const Series budget = {"budget", Mark::kUpright, 3, {{search.budget, 1}}};
   constexpr Column kColumns[] = {{"Speed", true},
                                  {"Figure, with its 95% interval", true},

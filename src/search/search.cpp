@@ -94,11 +94,7 @@ class Search {
       return stay_float(fmt::format("the fastest mixture runs only {:.2f}x as fast", best));
 
     const std::optional<Mixture> found = is_confirmed(fastest) ? fastest : walk_frontier();
-    if (!found) {
-      return stay_float(report_.ran_out_of_time
-                            ? "the time limit came before a faster model was confirmed"
-                            : "no faster mixture keeps the budget");
-    }
+    if (!found) return stay_float(why_none_was_found());
     double speedup = trial_of(*found).speedup;
     if (speedup >= kLeastSpeedup && speedup < kSafeSpeedup)
       speedup = speedup_over(*build(chosen_, true), *build(*found, true), "confirming");
@@ -108,6 +104,20 @@ class Search {
     }
     chosen_ = *found;
     report_.speedup = speedup;
+  }
+
+  std::string why_none_was_found() const {
+    if (report_.ran_out_of_time) return "the time limit came before a faster model was confirmed";
+    if (report_.turned_down > 0) {
+      return fmt::format(
+          "the held-out samples turned down the {} that kept the budget on the others",
+          report_.turned_down == 1 ? "one model" : fmt::format("{} models", report_.turned_down));
+    }
+    const auto is_finite = [](const Trial& trial) { return std::isfinite(trial.figure.value); };
+    return std::ranges::any_of(report_.trials, is_finite)
+               ? "no faster mixture keeps the budget"
+               : "every mixture gives NaN or infinity, in an output or in the metric, where float "
+                 "does not";
   }
 
   void stay_float(std::string reason) {

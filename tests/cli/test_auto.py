@@ -111,7 +111,9 @@ def test_counted_budgets_hold_over_the_samples_that_did_not_calibrate(quench, tm
         ["--min-agreement", "1"],
         ["--max-drop", "0", "--labels", tmp_path / "labels.npy"],
     ):
-        search = trial.compile("auto", data, *flags)["search"]
+        report = trial.compile("auto", data, *flags)
+        search = report["search"]
+        assert search["why_float"] or any("too few" in text for text in report["warnings"])
         assert (quench.run(trial.file, data, "--batch", "5")["output"].argmax(1) == wanted).all()
         assert search["why_float"] or search["held_out"]["low"] < search["held_out"]["high"]
 
@@ -187,6 +189,7 @@ def test_any_mixture_of_convolutions_keeps_its_accuracy(quench, tmp_path):
         ("--quant auto --calib DATA --min-snr nan", "in dB"),
         ("--quant auto --calib DATA --max-drop 1", "needs --labels"),
         ("--quant auto --calib DATA --time-limit 0", "positive"),
+        ("--quant auto --calib DATA --labels LABELS", "--labels is for --max-drop"),
         ("--quant int8 --recipe DATA", "leave out --quant"),
         ("--quant int8 --calib DATA --save-recipe DATA", "also an input"),
         ("--log same --report same", "name the same file"),
@@ -194,7 +197,9 @@ def test_any_mixture_of_convolutions_keeps_its_accuracy(quench, tmp_path):
 )
 def test_flags_that_make_no_sense_are_wrong_usage(quench, tmp_path, flags, message):
     trial = trial_of(quench, classifier, tmp_path)
-    words = [trial.data(rows(0, 8)) if word == "DATA" else word for word in flags.split()]
+    np.save(tmp_path / "labels.npy", [0] * 8)
+    files = {"DATA": trial.data(rows(0, 8)), "LABELS": tmp_path / "labels.npy"}
+    words = [files.get(word, word) for word in flags.split()]
     done = quench.attempt("compile", trial.source, "-o", trial.file, *words)
     assert (done.returncode, trial.file.exists()) == (2, False)
     assert message in done.stderr

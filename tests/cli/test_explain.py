@@ -109,6 +109,14 @@ def test_the_dump_lists_each_program_and_buffers_that_never_collide(quench, tmp_
     assert read_log(tmp_path / "log.jsonl")[-1]["event"] == "done"
 
 
+def test_a_dump_replaces_an_earlier_ones_graphs_and_nothing_else(trial, tmp_path):
+    trial.compile("int8", None, "--dump", tmp_path / "d")
+    (tmp_path / "d" / "99-notes.txt").write_text("mine")
+    trial.compile("none", None, "--dump", tmp_path / "d")
+    names = [path.name for path in sorted((tmp_path / "d").glob("[0-9]*"))]
+    assert [int(name[:2]) for name in names] == [*range(len(names) - 1), 99]
+
+
 def why(quench, file, name):
     (node,) = json.loads(quench("inspect", file, "--why", name, "--json"))["why"]
     return "\n".join(node["reasons"])
