@@ -107,9 +107,10 @@ class Parser {
     arguments_.command = command.get_name();
     if (command.get_option_no_throw("MODEL") == nullptr) return arguments_;
     for (const char* flag :
-         {"--quant", "--calib", "--stats", "--save-stats", "--ranges", "--effort", "--precision",
-          "--target", "--tune", "--keep-float", "--dump", "--log", "--recipe", "--save-recipe",
-          "--min-snr", "--min-agreement", "--max-drop", "--time-limit"}) {
+         {"--quant",         "--calib",     "--stats",      "--save-stats",  "--ranges",
+          "--effort",        "--precision", "--target",     "--tune",        "--keep-float",
+          "--dump",          "--log",       "--recipe",     "--save-recipe", "--min-snr",
+          "--min-agreement", "--max-drop",  "--time-limit", "--group",       "--ragged"}) {
       if (arguments_.compile_flag.empty() && command.count(flag) > 0)
         arguments_.compile_flag = flag;
     }
@@ -149,7 +150,15 @@ class Parser {
     command->add_option("MODEL", arguments_.model, model_help)->required()->type_name("");
     for (CLI::Option* option : {
              command->add_option("--quant", options.quant, "default none")
-                 ->type_name("none|int8|int8-static|int8-weight|fp8|fp8-static|auto"),
+                 ->type_name("none|int8|int8-static|int8-weight|fp8|fp8-static|int4|auto"),
+             command
+                 ->add_option("--group", options.group,
+                              "weights that share a scale in int4; default 32")
+                 ->type_name("32|64|128"),
+             command
+                 ->add_option("--ragged", options.ragged,
+                              "skip the padded positions that this mask input marks")
+                 ->type_name("INPUT"),
              add_list(command, "--calib", arguments_.calib,
                       "samples, which the static schemes need and the others gain by", "DATA"),
              command->add_option("--mask", options.mask, "the input that is 0 at padded positions")

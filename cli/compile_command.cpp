@@ -118,8 +118,10 @@ void print_summary(const Arguments& arguments, const Compilation& compilation, s
       100 * report.quantized_share,
       report.quantized_tables > 0 ? ", " + counted(report.quantized_tables, "embedding table")
                                   : "");
-  if (report.search || !arguments.compile.recipe.empty()) print_schemes(report.layers);
+  if (report.search || !arguments.compile.recipe.empty() || report.products_in_4_bits > 0)
+    print_schemes(report.layers);
   print_calibration(report);
+  print_spared("8 bits", report.wide_layers);
   print_spared("run-time", report.run_time_layers);
   print_spared("left float", report.float_layers);
 }

@@ -98,6 +98,8 @@ Json summary_json(const Arguments& arguments, const Compilation& compilation, si
           {"corrected_biases", report.corrected_biases},
           {"compensated_products", report.compensated_products},
           {"run_time_layers", spared_json(report.run_time_layers)},
+          {"products_in_4_bits", report.products_in_4_bits},
+          {"wide_layers", spared_json(report.wide_layers)},
           {"float_layers", spared_json(report.float_layers)},
           {"layers", layers_json(report.layers)},
           {"search", report.search ? search_json(*report.search) : Json()},

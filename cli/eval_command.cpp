@@ -46,6 +46,13 @@ Json evaluation_json(const Evaluation& evaluation) {
   add_estimate(object, "accuracy", evaluation.accuracy, &Accuracy::model);
   add_estimate(object, "reference_accuracy", evaluation.accuracy, &Accuracy::reference);
   add_estimate(object, "accuracy_change", evaluation.accuracy, &Accuracy::change);
+  if (const std::optional<Perplexity>& text = evaluation.perplexity) {
+    object.update({{"perplexity", text->model},
+                   {"reference_perplexity", text->reference},
+                   {"kl_divergence", text->kl_divergence},
+                   {"top1_agreement", text->top1_agreement},
+                   {"predicted_tokens", text->tokens}});
+  }
   object["warnings"] = evaluation.warnings;
   object["outputs"] = Json::array();
   for (const OutputAgreement& output : evaluation.outputs) {
@@ -108,6 +115,12 @@ void print_evaluation(const Evaluation& evaluation) {
     fmt::print("{:<{}}  {:>9}  {:>8.5f}  {:>15}\n", printable(output.name), width,
                snr_text(output.snr_db), output.cosine,
                output.top1_agreement ? fmt::format("{:.1f}%", 100 * *output.top1_agreement) : "-");
+  }
+  if (const std::optional<Perplexity>& text = evaluation.perplexity) {
+    fmt::print("perplexity {:.3f}, against {:.3f} in float: {:+.2f}%\n", text->model,
+               text->reference, 100 * (text->model / text->reference - 1));
+    fmt::print("KL divergence {:.4f}, and the same likeliest token at {:.1f}% of {}\n",
+               text->kl_divergence, 100 * text->top1_agreement, counted(text->tokens, "position"));
   }
   if (evaluation.accuracy) print_accuracy(*evaluation.accuracy);
   fmt::print("over {}\n", counted(evaluation.samples, "sample"));

@@ -24,8 +24,10 @@ using OnnxSource = std::variant<std::filesystem::path, OnnxInMemory>;
 
 // These mirror the flags of `quench compile`.
 struct CompileOptions {
-  // none, int8, int8-static, int8-weight, fp8, fp8-static, auto
+  // none, int8, int8-static, int8-weight, fp8, fp8-static, int4, auto
   std::string quant = "none";
+  // For int4, the weights that share a scale: 32, which is the default, 64 or 128.
+  std::optional<int64_t> group;
   std::optional<Dataset> calib;
   // For auto, as is the time in seconds that compiling may take; by default 300.
   Budget budget;
@@ -35,6 +37,8 @@ struct CompileOptions {
   std::filesystem::path save_recipe;
   // The input that is 0 at padded positions of `calib`. By default it is found from the graph.
   std::string mask;
+  // Such an input, whose padded positions the model is not to compute.
+  std::string ragged;
   // Files of statistics, which are merged with each other and with those of `calib`.
   std::vector<std::filesystem::path> stats;
   // Where to write the merged statistics.
@@ -128,6 +132,8 @@ struct CompileReport {
   int products = 0;
   int quantized_products = 0;
   int quantized_tables = 0;
+  // Of the quantized products.
+  int products_in_4_bits = 0;
   // Of all multiply-adds, attention's included, at the sizes of a typical call.
   double quantized_share = 0;
   // Of those with constant weights.
@@ -136,6 +142,8 @@ struct CompileReport {
   std::vector<SparedLayer> float_layers;
   // Those that have run-time scales in place of static ones.
   std::vector<SparedLayer> run_time_layers;
+  // Those that have 8 bits in place of 4.
+  std::vector<SparedLayer> wide_layers;
 
   // In the model's order; empty for a float model.
   std::vector<LayerInfo> layers;

@@ -91,6 +91,17 @@ struct LayerAgreement {
   double accumulated_snr_db = 0;
 };
 
+// Of a language model, over every token that follows another.
+struct Perplexity {
+  double model = 0;
+  double reference = 0;
+  // The mean of KL(reference || model), in nats.
+  double kl_divergence = 0;
+  // The share of positions at which the two find the same token likeliest.
+  double top1_agreement = 0;
+  int64_t tokens = 0;
+};
+
 struct Evaluation {
   int64_t samples = 0;
   std::vector<OutputAgreement> outputs;
@@ -100,6 +111,7 @@ struct Evaluation {
   std::vector<LayerAgreement> layers;
   // Reasons not to take the figures at face value.
   std::vector<std::string> warnings;
+  std::optional<Perplexity> perplexity = {};
 };
 
 // Streams `data` through both models, and compares their outputs by name.

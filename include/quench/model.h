@@ -15,6 +15,9 @@
 namespace quench {
 
 class Trace;
+struct GenerateOptions;
+
+using Tokens = std::vector<int64_t>;
 
 struct TensorInfo {
   std::string name;
@@ -66,6 +69,8 @@ class Model {
   std::vector<TensorInfo> outputs() const;
   const std::string& target() const;
   const std::string& quant() const;
+  // The mask input whose padding it skips, or nothing.
+  const std::string& ragged() const;
   // "cpu" or "cuda:N".
   std::string device() const;
   // The CPU and instruction set, or the GPU, that it runs on here.
@@ -80,6 +85,9 @@ class Model {
   // The steps that would run on these inputs, and those of branches that would not. Where sizes
   // depend on the data, this runs the model. 0 threads means all that are available.
   std::vector<StepInfo> steps(const Record& inputs, int threads = 0) const;
+
+  // As Generator::generate. A Generator that is kept saves preparing the model for each call.
+  std::vector<Tokens> generate(std::vector<Tokens> prompts, const GenerateOptions& options) const;
 
   struct State;
   explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}

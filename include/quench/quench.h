@@ -7,6 +7,7 @@
 #include "quench/explain.h"
 #include "quench/export.h"
 #include "quench/files.h"
+#include "quench/generate.h"
 #include "quench/measure.h"
 #include "quench/model.h"
 #include "quench/profile.h"

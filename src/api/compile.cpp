@@ -76,6 +76,7 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
   begin_stage(options, "freezing");
   Pipeline pipeline(std::move(source.graph), observer);
   freeze(pipeline);
+  if (!options.ragged.empty()) report_padding(pipeline.graph(), job);
   job.example = open_sizes_in(pipeline.graph(), options.example_shapes);
   quantize(pipeline, job);
 
@@ -83,9 +84,10 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
   finish_graph(pipeline, job);
   copy_borrowed_constants(pipeline, onnx);
   // What lowering declines depends on the device, and explain() finds it anew.
-  ModelFile file = {pipeline.finish(), target.name, quant_name(job), {}, source.frozen_inputs,
-                    precision,         {},          job.remarks};
-  Plan plan = lower(file.graph, *backend, observer);
+  ModelFile file = {
+      pipeline.finish(), target.name,   quant_name(job), {}, source.frozen_inputs, precision, {},
+      job.remarks,       options.ragged};
+  Plan plan = lower(graph_to_run(file), *backend, observer);
   report_slow_steps(plan, job.report);
 
   file.choices = tune_plan(file.graph, plan, job.example, options, stopwatch.seconds(), job.report);
@@ -122,6 +124,7 @@ Compilation compile(const OnnxSource& onnx, const CompileOptions& options) {
   Dump dump(options.dump);
   Log log({options.log, dump.log_path()});
   CompileOptions logged = options;
+  if (logged.mask.empty()) logged.mask = options.ragged;
   logged.progress = [&](std::string_view stage, double done) {
     log.stage(stage);
     if (options.progress) options.progress(stage, done);

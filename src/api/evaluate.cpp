@@ -7,8 +7,10 @@
 #include "base/text.h"
 #include "data/samples.h"
 #include "lower/target.h"
+#include "passes/decode.h"
 #include "quant/accuracy.h"
 #include "quant/layer_errors.h"
+#include "quant/perplexity.h"
 #include "quench/measure.h"
 
 namespace quench {
@@ -138,6 +140,33 @@ void add_layers(const Model& model, const Model& reference, const Dataset& data,
   }
 }
 
+// Whether the model has logits for its tokens, and sees no later token. Without a cache, only a
+// change to the second one shows that.
+bool predicts_tokens(const Graph& graph, const DecoderInputs& decoder, Record inputs,
+                     const Record& outputs, Session& session) {
+  const std::optional<size_t> index = find_logits(graph);
+  if (!index) return false;
+  const NamedTensor& logits = outputs[*index];
+  Tensor& tokens = inputs[decoder.tokens].tensor;
+  if (tokens.size() == 0 || logits.tensor.shape()[1] != tokens.shape()[1]) return false;
+  if (!decoder.pasts.empty()) return true;
+  std::vector<int64_t> ids = to_integers(tokens);
+  const int64_t vocabulary = logits.tensor.shape()[2];
+  const auto has_a_row_each = [&](const Node& node) {
+    return node.as<Gather>() != nullptr &&
+           graph.type(node.inputs[0]).shape[node.as<Gather>()->axis] == vocabulary;
+  };
+  if (tokens.shape()[1] < 2 || std::ranges::none_of(graph.nodes, has_a_row_each)) return false;
+  const auto first_position = [&] {
+    const Tensor all = counterpart(logits, session.run(inputs));
+    return all.reshaped({all.size()}).rows(0, vocabulary).clone();
+  };
+  const Tensor before = first_position();
+  ids[1] = ids[1] == 0 ? 1 : 0;
+  tokens = integer_tensor_of(tokens.dtype(), tokens.shape(), ids);
+  return identical(first_position(), before);
+}
+
 Evaluation compare_outputs(const Model& model, const Model& reference, const Dataset& data,
                            const EvaluationOptions& options) {
   const Graph& graph = model.state().plan.graph;
@@ -150,13 +179,16 @@ Evaluation compare_outputs(const Model& model, const Model& reference, const Dat
   std::vector<Agreement> agreements(graph.outputs.size());
   std::string padding;
   AccuracyCounts accuracy;
+  std::optional<DecoderInputs> decoder = find_decoder_inputs(graph);
+  Predictions predictions;
+  const std::string& mask_name = options.mask.empty() ? model.ragged() : options.mask;
   data::Batches batches(data, graph);
   while (const std::optional<data::Batch> batch = batches.next()) {
     Record inputs;
     for (const Tensor& input : batch->inputs)
       inputs.push_back({input_infos[inputs.size()].name, input});
     const Record real_inputs = real_rows(inputs, *batch);
-    const Tensor* mask = options.mask.empty() ? nullptr : find(real_inputs, options.mask);
+    const Tensor* mask = mask_name.empty() ? nullptr : find(real_inputs, mask_name);
     if (!options.mask.empty() && mask == nullptr) {
       fail(ErrorCode::kInvalidArgument, "--mask names {}, but the model's inputs are {}",
            quote(options.mask), names_in(inputs));
@@ -168,6 +200,17 @@ Evaluation compare_outputs(const Model& model, const Model& reference, const Dat
     for (size_t i = 0; i < outputs.size(); ++i)
       agreements[i].add(outputs[i].tensor, counterpart(outputs[i], references), mask);
     if (mask == nullptr && padding.empty()) padding = unused_mask(inputs, outputs);
+    if (decoder && evaluation.samples == 0 &&
+        (batch->rows > batch->samples ||
+         !predicts_tokens(model.state().file.graph, *decoder, inputs, outputs, reference_session)))
+      decoder.reset();
+    if (decoder) {
+      const NamedTensor& logits = outputs[*find_logits(graph)];
+      const Tensor& tokens = real_inputs[decoder->tokens].tensor;
+      const Tensor* real = decoder->mask ? &real_inputs[*decoder->mask].tensor : nullptr;
+      predictions.add(logits.tensor, counterpart(logits, references), tokens,
+                      real != nullptr && real->shape() == tokens.shape() ? real : nullptr);
+    }
     if (options.labels) {
       const NamedTensor& scores = class_scores(outputs, batch->samples);
       const std::span<const int64_t> labels =
@@ -180,6 +223,7 @@ Evaluation compare_outputs(const Model& model, const Model& reference, const Dat
   if (evaluation.samples == 0) fail(ErrorCode::kInvalidInput, "the data has no samples");
 
   add_figures(graph, agreements, evaluation);
+  evaluation.perplexity = predictions.figures();
   if (!padding.empty()) {
     evaluation.warnings.push_back(
         fmt::format("padded positions count in these figures; to leave them out, add --mask {}",

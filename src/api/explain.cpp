@@ -60,7 +60,7 @@ class Explainer {
  public:
   explicit Explainer(const Model& model)
       : file_(model.state().file), steps_(all_steps(model.state().plan)) {
-    lower(file_.graph, *backend_of(model),
+    lower(graph_to_run(file_), *backend_of(model),
           [&](std::string_view /*pass*/, const Graph& /*graph*/, const RewriteLog& log) {
             std::ranges::copy_if(log, std::back_inserter(refusals_),
                                  [](const Verdict& verdict) { return !verdict.reason.empty(); });

@@ -9,6 +9,7 @@
 #include "ir/symbols.h"
 #include "lower/lower.h"
 #include "lower/target.h"
+#include "passes/ragged.h"
 #include "plan/trial.h"
 #include "runtime/graph_file.h"
 #include "runtime/sample_inputs.h"
@@ -105,7 +106,8 @@ Bindings sizes_for(const Model& model, std::span<const Tensor> inputs, int threa
   assume_run_time_sizes(plan.graph, 0, all);
   if (all.size() == sizes.size()) return sizes;
   const bool cannot_run = plan.accelerator && !plan.accelerator->obstacle().empty();
-  const Plan on_host = cannot_run ? lower(model.state().file.graph, *local_backend()) : Plan();
+  const Plan on_host =
+      cannot_run ? lower(graph_to_run(model.state().file), *local_backend()) : Plan();
   Runner runner(cannot_run ? on_host : plan, model.state().choices, threads);
   try {
     run_trial(runner, inputs, [&](const StepRun& run) {
@@ -124,6 +126,10 @@ std::vector<TensorInfo> describe_inputs(const Graph& graph) {
   for (const Node* node : graph.inputs())
     infos.push_back(info_of(node->as<Input>()->name, graph.type(node->output)));
   return infos;
+}
+
+Graph graph_to_run(const ModelFile& file) {
+  return file.ragged.empty() ? file.graph : skip_padding(file.graph, file.ragged).graph;
 }
 
 Model make_model(ModelFile file, Plan plan, Bindings example_sizes) {
@@ -184,7 +190,7 @@ Model Model::load(const std::filesystem::path& path, std::string_view device) {
   const std::unique_ptr<Backend> backend =
       backend_for(target_of(file, path), device, file.precision, file.kernels);
   Plan plan = with_context([&] { return quote(path.string()); },
-                           [&] { return lower(file.graph, *backend); });
+                           [&] { return lower(graph_to_run(file), *backend); });
   return make_model(std::move(file), std::move(plan));
 }
 
@@ -213,6 +219,7 @@ std::vector<TensorInfo> Model::outputs() const {
 }
 
 const std::string& Model::target() const { return state_->file.target; }
+const std::string& Model::ragged() const { return state_->file.ragged; }
 const std::string& Model::quant() const { return state_->file.quant; }
 std::string Model::device() const {
   return state_->plan.accelerator ? state_->plan.accelerator->name() : "cpu";

@@ -16,6 +16,9 @@ struct Model::State {
   Bindings example_sizes = {};
 };
 
+// The one to lower.
+Graph graph_to_run(const ModelFile& file);
+
 Model make_model(ModelFile file, Plan plan, Bindings example_sizes = {});
 
 std::vector<TensorInfo> describe_inputs(const Graph& graph);

@@ -69,8 +69,9 @@ void check_threads(int threads) {
 
 void CompileOptions::set(std::string_view name, const std::string& value) {
   const std::map<std::string_view, std::string*> words = {
-      {"quant", &quant},         {"mask", &mask},     {"ranges", &ranges}, {"effort", &effort},
-      {"precision", &precision}, {"target", &target}, {"device", &device}, {"tune", &tune}};
+      {"quant", &quant},   {"mask", &mask},           {"ranges", &ranges},
+      {"effort", &effort}, {"precision", &precision}, {"target", &target},
+      {"device", &device}, {"tune", &tune},           {"ragged", &ragged}};
   const std::map<std::string_view, std::filesystem::path*> paths = {{"save-stats", &save_stats},
                                                                     {"recipe", &recipe},
                                                                     {"save-recipe", &save_recipe},
@@ -90,6 +91,8 @@ void CompileOptions::set(std::string_view name, const std::string& value) {
     *number->second = real_in(name, value);
   } else if (name == "labels") {
     budget.labels = read_labels(value);
+  } else if (name == "group") {
+    group = size_in(value).value_or(-1);
   } else if (name == "dim") {
     add_dim(value, *this);
   } else if (name == "shape") {

@@ -94,6 +94,10 @@ void check_quant_options(const CompileOptions& options) {
     fail(ErrorCode::kInvalidArgument, "--effort is {}, but must be normal or max",
          quote(options.effort));
   }
+  if (options.group && options.quant != "int4" && options.recipe.empty())
+    fail(ErrorCode::kInvalidArgument, "--group is for --quant int4");
+  if (options.group && options.group != 32 && options.group != 64 && options.group != 128)
+    fail(ErrorCode::kInvalidArgument, "--group is {}, but must be 32, 64 or 128", *options.group);
   if (!options.recipe.empty() && options.quant != "none")
     fail(ErrorCode::kInvalidArgument, "--recipe gives each layer its scheme; leave out --quant");
   if (options.quant == "auto") {

@@ -48,6 +48,10 @@ void report_model_as_it_came(const Graph& graph, Job& job) {
 }
 
 void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
+  if (scheme.is_4_bit && target.is_cuda()) {
+    report.warnings.push_back(fmt::format(
+        "{} has no kernel for int4: the file is smaller, but runs slower than float", target.name));
+  }
   if (scheme.dtype != DType::kE4M3 || target.is_cuda()) return;
   report.warnings.push_back(fmt::format(
       "{} has no fast instruction for {}: the file is smaller and shows the scheme's accuracy, but "
@@ -145,7 +149,8 @@ void quantize(Pipeline& pipeline, Job& job) {
   }
   // With data, equalizing competes with smoothing at each tensor.
   const bool is_int8 = recipe ? recipe->has(DType::kI8) : scheme && scheme->dtype == DType::kI8;
-  if (is_int8 && !has_statistics(options)) pipeline.run("equalize", equalize);
+  if (is_int8 && !(scheme && scheme->is_4_bit) && !has_statistics(options))
+    pipeline.run("equalize", equalize);
 
   Quantization quantization;
   if (options.quant == "auto") {

@@ -84,7 +84,7 @@ void Quantizer::calibrate(const std::optional<Dataset>& data, Bindings& example)
 
 // Where the weights' rounding is all of the error, the kept samples are worth a pass.
 bool Quantizer::compensates_on_probes(const Scheme& scheme) const {
-  return options_.effort != "max" && scheme.scaling == Scaling::kNone &&
+  return options_.effort != "max" && (scheme.scaling == Scaling::kNone || scheme.is_4_bit) &&
          calibration()->probes.size() > kFewestProbes;
 }
 
@@ -95,7 +95,9 @@ Quantization Quantizer::quantize(const Scheme& scheme,
     if (base_.layers[i].is_to_be_quantized() && !is_wanted(i))
       quantization.layers[i].float_reason = "it has another scheme";
   }
-  apply_policy(graph_, {scheme, target_.chain_bounded, calibration_.has_value(), sizes_},
+  apply_policy(graph_,
+               {scheme, target_.chain_bounded, calibration_.has_value(), sizes_,
+                options_.group.value_or(GroupedMatMul::kBlock)},
                quantization.layers);
   const auto workers = [&](std::string_view stage) {
     return Workers{options_.threads, begin_stage(options_, stage)};

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "api/model_state.h"
+#include "base/text.h"
+#include "passes/ragged.h"
 #include "quant/smoothing.h"
 
 namespace quench {
@@ -60,6 +62,9 @@ void report_layers(std::span<const Layer> layers, const Bindings& sizes, Compile
     }
     ++(layer.kind == Layer::Kind::kTable ? report.quantized_tables : report.quantized_products);
     quantized_macs += layer.macs_at(sizes);
+    if (layer.group > 0) ++report.products_in_4_bits;
+    if (!layer.wide_reason.empty())
+      report.wide_layers.push_back({label_of(layer.sources), layer.wide_reason});
     if (!layer.run_time_reason.empty())
       report.run_time_layers.push_back({label_of(layer.sources), layer.run_time_reason});
   }
@@ -70,9 +75,9 @@ void report_layers(std::span<const Layer> layers, const Bindings& sizes, Compile
 Remark remark_on(const Layer& layer) {
   if (!layer.float_reason.empty())
     return {layer.sources, std::string(kLeftFloat), layer.float_reason};
+  const std::string reason = layer.run_time_reason + layer.wide_reason;
   return {layer.sources, std::string(kQuantized),
-          std::string(layer.scheme_name()) +
-              (layer.run_time_reason.empty() ? "" : ", as " + layer.run_time_reason)};
+          std::string(layer.scheme_name()) + (reason.empty() ? "" : ", as " + reason)};
 }
 
 void remark_on_refusals(const RewriteLog& verdicts, std::vector<Remark>& remarks) {
@@ -88,10 +93,10 @@ void report_quantization(const Quantization& quantization, const Calibration* ca
   CompileReport& report = job.report;
   for (const Layer& layer : quantization.layers) {
     const Source first = layer.sources.empty() ? Source() : layer.sources[0];
-    report.layers.push_back(
-        {first.node, first.module, std::string(layer.scheme_name()),
-         layer.float_reason.empty() ? layer.run_time_reason : layer.float_reason,
-         layer.is_eligible});
+    report.layers.push_back({first.node, first.module, std::string(layer.scheme_name()),
+                             layer.float_reason.empty() ? layer.run_time_reason + layer.wide_reason
+                                                        : layer.float_reason,
+                             layer.is_eligible});
   }
   if (calibration == nullptr) return;
   job.mask = calibration->mask;
@@ -121,6 +126,25 @@ void report_tuning(const TuningResult& tuning, CompileReport& report) {
     }
     table.candidates[tuned.winner].chosen = true;
     report.tuning.push_back(std::move(table));
+  }
+}
+
+void report_padding(const Graph& graph, Job& job) {
+  const RaggedGraph ragged = skip_padding(graph, job.options.ragged);
+  if (ragged.padded_products > 0) {
+    job.report.warnings.push_back(
+        fmt::format("{} of {} products still run on padded positions: what follows {} mixes tokens "
+                    "without the mask",
+                    ragged.padded_products, ragged.padded_products + ragged.packed_products,
+                    label_of(ragged.last_padded)));
+  } else if (ragged.packed_products == 0) {
+    job.report.warnings.push_back(
+        fmt::format("--ragged skips nothing, as no product has a row for each position of {}",
+                    quote(job.options.ragged)));
+  }
+  if (job.target.is_cuda() && ragged.packed_products > 0) {
+    job.report.warnings.push_back(fmt::format(
+        "{} has no kernel for ragged attention, which goes through the host", job.target.name));
   }
 }
 

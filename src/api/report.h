@@ -19,6 +19,9 @@ void report_quantization(const Quantization& quantization, const Calibration* ca
 void report_tuning(const TuningResult& tuning, CompileReport& report);
 
 // Warns of steps that have no kernel but the reference evaluator.
+// What --ragged cannot skip.
+void report_padding(const Graph& graph, Job& job);
+
 void report_slow_steps(const Plan& plan, CompileReport& report);
 
 }  // namespace quench

@@ -5,6 +5,7 @@
 
 #include "base/checked.h"
 #include "cpu/panels.h"
+#include "cpu/vector_narrow.h"
 
 namespace quench::cpu {
 namespace {
@@ -17,6 +18,11 @@ Operand with_last_axes_swapped(Operand operand) {
   return operand;
 }
 
+// One dense head, as the only input.
+Operand staged(int64_t keys, int64_t width) {
+  return {0, DType::kF32, Access::dense({1, 1, keys, width}), keys * width};
+}
+
 }  // namespace
 
 HeadProducts::HeadProducts(const Anchor& anchor, const Bindings& bindings, int64_t queries,
@@ -24,30 +30,72 @@ HeadProducts::HeadProducts(const Anchor& anchor, const Bindings& bindings, int64
     : packs_(queries >= kLeastQueriesToPack),
       microkernel_(microkernel),
       few_(query_ops(isa)),
-      k_(packs_ ? with_last_axes_swapped(anchor.operands[1]) : anchor.operands[1], bindings),
+      widen_(narrow_float_cast(anchor.operands[1].dtype, DType::kF32, isa)),
+      k_(anchor.operands[1], bindings),
       v_(anchor.operands[2], bindings),
       keys_(anchor.operands[1].access.shape[2].evaluate(bindings)),
-      depth_(anchor.operands[1].access.shape[3].evaluate(bindings)),
-      key_bytes_(ceil_div(keys_, kPanelColumns) * depth_ * kLineBytes),
-      value_bytes_(ceil_div(v_.columns(), kPanelColumns) * keys_ * kLineBytes) {}
+      depth_(k_.columns()) {
+  if (!packs_) return;
+  keys_to_pack_ = {with_last_axes_swapped(widen_ ? staged(keys_, depth_) : anchor.operands[1]),
+                   bindings};
+  values_to_pack_ = widen_ ? StridedRows(staged(keys_, v_.columns()), {}) : v_;
+}
 
-HeadProducts::Head HeadProducts::load(StridedRows::Inputs inputs, int64_t head,
-                                      std::byte* scratch) const {
-  const Block values = {head * keys_, keys_, 0, v_.columns()};
+int64_t HeadProducts::key_bytes(int64_t count) const {
+  return ceil_div(count, kPanelColumns) * depth_ * kLineBytes;
+}
+
+int64_t HeadProducts::value_bytes(int64_t count) const {
+  return ceil_div(v_.columns(), kPanelColumns) * count * kLineBytes;
+}
+
+int64_t HeadProducts::staging_bytes() const {
+  return widen_ ? std::max(key_bytes(keys_), value_bytes(keys_)) : 0;
+}
+
+int64_t HeadProducts::scratch_bytes() const {
+  return key_bytes(keys_) + value_bytes(keys_) + 2 * staging_bytes();
+}
+
+Rows HeadProducts::as_floats(const StridedRows& source, StridedRows::Inputs inputs,
+                             const Block& block, std::byte* floats, std::byte* spare) const {
+  if (!widen_) return source.fetch(inputs, block, floats);
+  const Rows wide = {floats, block.columns * kFloatBytes};
+  widen_({wide, {source.fetch(inputs, block, spare)}, block.rows, block.columns});
+  return wide;
+}
+
+HeadProducts::Head HeadProducts::load(StridedRows::Inputs inputs, int64_t head, int64_t first,
+                                      int64_t count, std::byte* scratch) const {
+  const Block keys = {head * keys_ + first, count, 0, depth_};
+  const Block values = {keys.first_row, count, 0, v_.columns()};
+  std::byte* after_keys = scratch + key_bytes(count);
+  std::byte* staging = after_keys + value_bytes(count);
+  std::byte* spare = staging + staging_bytes();
   if (!packs_) {
-    return {k_.fetch(inputs, {head * keys_, keys_, 0, depth_}, scratch),
-            v_.fetch(inputs, values, scratch + key_bytes_)};
+    return {as_floats(k_, inputs, keys, scratch, spare),
+            as_floats(v_, inputs, values, after_keys, spare), count};
   }
-  const Head panels = {{scratch, depth_ * kLineBytes}, {scratch + key_bytes_, keys_ * kLineBytes}};
-  pack_panels(k_, inputs, {head * depth_, depth_, 0, keys_}, panels.keys.data, panels.keys.stride);
-  pack_panels(v_, inputs, values, panels.values.data, panels.values.stride);
+  const Head panels = {{scratch, depth_ * kLineBytes}, {after_keys, count * kLineBytes}, count};
+  if (!widen_) {
+    pack_panels(keys_to_pack_, inputs, {head * depth_, depth_, first, count}, scratch,
+                panels.keys.stride);
+    pack_panels(values_to_pack_, inputs, values, after_keys, panels.values.stride);
+    return panels;
+  }
+  const std::byte* const floats[] = {staging};
+  as_floats(k_, inputs, keys, staging, spare);
+  pack_panels(keys_to_pack_, floats, {0, depth_, 0, count}, scratch, panels.keys.stride);
+  as_floats(v_, inputs, values, staging, spare);
+  pack_panels(values_to_pack_, floats, {0, count, 0, values.columns}, after_keys,
+              panels.values.stride);
   return panels;
 }
 
 bool HeadProducts::is_finite(const Head& head) const {
-  if (!packs_) return false;
+  const int64_t bytes = key_bytes(head.count) + value_bytes(head.count);
   int others = 0;
-  for (const float x : std::span(head.keys.row<float>(0), scratch_bytes() / kFloatBytes)) {
+  for (const float x : std::span(head.keys.row<float>(0), bytes / kFloatBytes)) {
     others |= static_cast<int>(!std::isfinite(x));
   }
   return others == 0;

@@ -3,6 +3,7 @@
 
 #include "cpu/microkernel.h"
 #include "cpu/vector_attention.h"
+#include "cpu/vector_ops.h"
 
 namespace quench::cpu {
 
@@ -12,6 +13,7 @@ class HeadProducts {
   struct Head {
     Rows keys;
     Rows values;
+    int64_t count = 0;
   };
 
   // `queries` counts those that share a head.
@@ -19,10 +21,13 @@ class HeadProducts {
                const Microkernel& microkernel, Isa isa);
 
   int64_t keys() const { return keys_; }
-  int64_t scratch_bytes() const { return key_bytes_ + value_bytes_; }
+  bool packs() const { return packs_; }
+  int64_t scratch_bytes() const;
 
-  Head load(StridedRows::Inputs inputs, int64_t head, std::byte* scratch) const;
-  // Whether the head is packed, and has neither an infinity nor a NaN.
+  // `count` of its keys, from `first` on.
+  Head load(StridedRows::Inputs inputs, int64_t head, int64_t first, int64_t count,
+            std::byte* scratch) const;
+  // Whether a packed head has neither an infinity nor a NaN.
   bool is_finite(const Head& head) const;
 
   // scores = q k', for the keys in `part`'s columns. Rows of scores are padded to whole panels.
@@ -33,16 +38,25 @@ class HeadProducts {
  private:
   void multiply(TileArgs args, int64_t rows, int64_t columns) const;
 
+  int64_t key_bytes(int64_t count) const;
+  int64_t value_bytes(int64_t count) const;
+  // For a head's keys or values as floats.
+  int64_t staging_bytes() const;
+  Rows as_floats(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
+                 std::byte* floats, std::byte* spare) const;
+
   bool packs_;
   Microkernel microkernel_;
   QueryOps few_;
-  // [B, H, D, N] if it is to be packed.
+  // Null unless keys and values are narrow floats.
+  VectorFunction widen_;
   StridedRows k_;
   StridedRows v_;
   int64_t keys_;
   int64_t depth_;
-  int64_t key_bytes_;
-  int64_t value_bytes_;
+  // What panels are made from: the operands, the keys as [.., D, N]; or else their staged floats.
+  StridedRows keys_to_pack_;
+  StridedRows values_to_pack_;
 };
 
 }  // namespace quench::cpu

@@ -20,6 +20,8 @@ class CpuBackend : public Backend {
 
   void adapt(Pipeline& pipeline) const override { pipeline.run("widen_operands", widen_operands); }
 
+  bool multiplies_nibbles() const override { return true; }
+
   Layout weight_layout(DType dtype, const Extents& shape) const override {
     return panel_layout(dtype, shape);
   }
@@ -35,6 +37,8 @@ class CpuBackend : public Backend {
     const std::optional<Anchor>& anchor = step->program.anchor;
     if (!anchor) return pointwise_candidates(step, isa_);
     if (is_any<MatMul>(anchor->op)) return product_candidates(step, isa_);
+    if (is_any<GroupedMatMul>(anchor->op)) return grouped_product_candidates(step, isa_);
+    if (is_any<RaggedAttention>(anchor->op)) return ragged_attention_candidates(step, isa_);
     if (is_any<Conv>(anchor->op)) return convolution_candidates(step, isa_, winograd_weights_);
     if (is_any<Pool>(anchor->op)) return channelwise_candidates(step, isa_);
     if (is_any<Resample>(anchor->op)) return resample_candidates(step, isa_);

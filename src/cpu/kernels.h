@@ -12,6 +12,7 @@ using SharedStep = std::shared_ptr<const StepDefinition>;
 
 std::vector<Candidate> pointwise_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa);
+std::vector<Candidate> grouped_product_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> plain_product_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> convolution_candidates(const SharedStep& step, Isa isa,
                                               const std::shared_ptr<WinogradWeights>& derived);
@@ -23,6 +24,7 @@ std::vector<Candidate> byte_channelwise_candidates(const SharedStep& step, const
 std::vector<Candidate> channelwise_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> resample_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> attention_candidates(const SharedStep& step, Isa isa);
+std::vector<Candidate> ragged_attention_candidates(const SharedStep& step, Isa isa);
 std::vector<Candidate> host_candidates(const SharedStep& step);
 
 // Runs any step in the reference evaluator, which is slow and allocates.

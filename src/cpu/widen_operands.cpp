@@ -25,12 +25,18 @@ Value in_f32(Builder& b, const Node& node, std::span<const Value> operands) {
   const auto* conv = node.as<Conv>();
   const bool sums_in_f32 =
       (product != nullptr && product->summing.in_f32) || (conv != nullptr && conv->summing.in_f32);
-  if (!sums_in_f32 && !(is_any<Pool, Attention>(node.op) && is_narrow_float(operands[0].dtype())))
+  const bool attends = is_any<Attention, RaggedAttention>(node.op);
+  if (!sums_in_f32 && !((attends || is_any<Pool>(node.op)) && is_narrow_float(operands[0].dtype())))
     return {};
   if (product != nullptr && operands[1].as<Const>() != nullptr && operands[1].rank() == 2)
     return b.add(node.op, {widened(operands[0]), operands[1]});
   std::vector<Value> wide;
-  for (const Value operand : operands) wide.push_back(widened(operand));
+  for (const Value operand : operands) {
+    // Attention widens its keys and values itself, a head at a time.
+    const bool stays =
+        attends && (wide.size() == 1 || wide.size() == 2 || !is_float(operand.dtype()));
+    wide.push_back(stays ? operand : widened(operand));
+  }
   if (conv != nullptr) return b.add(Conv{conv->sliding, conv->groups}, wide);
   return product != nullptr ? b.add(MatMul{}, wide)
                             : cast(b.add(node.op, wide), operands[0].dtype());

@@ -5,6 +5,7 @@
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "base/text.h"
+#include "data/decoder_data.h"
 
 namespace quench::data {
 namespace {
@@ -39,17 +40,30 @@ template <class Array>
        join(inputs, ", ", [](const Node* node) { return quote(node->as<Input>()->name); }));
 }
 
+const Extents& shape_of(const NamedTensor& array) { return array.tensor.shape(); }
+const Extents& shape_of(const ArrayStream& array) { return array.shape; }
+void append(std::vector<NamedTensor>& record, const NamedTensor& array) { record.push_back(array); }
+void append(std::vector<ArrayStream>& record, const NamedTensor& array) {
+  record.push_back(ArrayStream::of(array));
+}
+
 // One for each input, in their order.
 template <class Array>
-std::vector<Array> arrays_for(const std::vector<Array>& record, const Graph& graph) {
+std::vector<Array> arrays_for(const std::vector<Array>& given, const Graph& graph) {
   const std::vector<const Node*> nodes = graph.inputs();
+  const FindShape find = [&](const std::string& name) {
+    const auto array = std::ranges::find(given, name, &Array::name);
+    return array != given.end() ? &shape_of(*array) : nullptr;
+  };
+  std::vector<Array> record = given;
+  for (const NamedTensor& array : missing_decoder_inputs(graph, find)) append(record, array);
   std::vector<Array> arrays;
   for (const Node* node : nodes) {
     const Input& input = *node->as<Input>();
     auto array = std::ranges::find(record, input.name, &Array::name);
-    if (array == record.end() && nodes.size() == 1)
+    if (array == record.end() && input_without_name(graph) == &input)
       array = std::ranges::find(record, "", &Array::name);
-    if (array == record.end()) fail_on_missing(input, record, nodes);
+    if (array == record.end()) fail_on_missing(input, given, nodes);
     arrays.push_back(*array);
   }
   return arrays;

@@ -112,8 +112,15 @@ Bindings bind_symbols(const Graph& graph, std::span<const Tensor> inputs) {
          inputs.size());
   }
   Bindings bindings;
-  for (size_t i = 0; i < nodes.size(); ++i)
-    bind_input(graph, *nodes[i]->as<Input>(), inputs[i], bindings);
+  // A size that is a formula needs the symbols of the other inputs.
+  const auto is_plain = [](const Dim& size) { return size.is_constant() || size.symbol_name(); };
+  for (const bool wants_plain : {true, false}) {
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const Input& input = *nodes[i]->as<Input>();
+      if (std::ranges::all_of(input.shape, is_plain) == wants_plain)
+        bind_input(graph, input, inputs[i], bindings);
+    }
+  }
   check_bindings(graph, bindings);
   return bindings;
 }

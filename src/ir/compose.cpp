@@ -170,6 +170,24 @@ Value gather(Value table, Value indices, int64_t axis) {
   return table.builder().add(Gather{axis}, {table, cast(indices, DType::kI64)});
 }
 
+Value rounded_by_rows(Value x, DType dtype, bool chain_bounded) {
+  Builder& b = x.builder();
+  const bool is_integer = dtype == DType::kU8;
+  const Value scales = b.add(RowScale{chain_bounded, is_integer ? 127 : Float8::kLargest}, {x});
+  const Value zero_points = broadcast_to(b.scalar(dtype, is_integer ? 128 : 0), scales.shape());
+  Extents blocks(x.rank(), 1);
+  blocks.back() = 0;
+  return b.add(Dequantize{blocks},
+               {b.add(Quantize{blocks}, {x, scales, zero_points}), scales, zero_points});
+}
+
+Value rounded_by_blocks(Value x) {
+  Shape shape = x.shape();
+  shape.back() = floor_div(shape.back(), GroupedMatMul::kBlock);
+  shape.emplace_back(GroupedMatMul::kBlock);
+  return reshape(rounded_by_rows(reshape(x, shape), DType::kU8), x.shape());
+}
+
 Value matmul(Value a, Value b) {
   if (a.rank() == 0 || b.rank() == 0) {
     fail(ErrorCode::kInvalidModel, "a product needs arrays, but has the shapes {} and {}",

@@ -63,6 +63,12 @@ Value concat(std::span<const Value> pieces, int64_t axis);
 Value pad(Value x, int64_t axis, const Dim& before, const Dim& after);
 Value gather(Value table, Value indices, int64_t axis);
 
+// Dequantize(Quantize(x)), with a scale for each row that is found at run time. `dtype` is u8 or
+// e4m3.
+Value rounded_by_rows(Value x, DType dtype, bool chain_bounded = false);
+// The same to u8, for each block of a GroupedMatMul.
+Value rounded_by_blocks(Value x);
+
 // As numpy.matmul: batch axes broadcast, and an operand of rank 1 is a vector.
 Value matmul(Value a, Value b);
 

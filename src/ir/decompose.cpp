@@ -64,6 +64,12 @@ Value definition(const RowScale& op, Operands operands) {
   return cast(map(kMax, scale, floor), DType::kF32);
 }
 
+Value definition(const GroupedMatMul& op, Operands operands) {
+  const Value x = op.rounds ? rounded_by_blocks(operands[0]) : operands[0];
+  return matmul(x, x.builder().add(Dequantize{{op.group, 1}},
+                                   {operands[1], cast(operands[2], DType::kF32), operands[3]}));
+}
+
 // In each group, each output position is a row of (tap, channel).
 Value definition(const Conv& op, Operands operands) {
   const Value x = operands[0];
@@ -128,7 +134,7 @@ Value definition(const Gelu& op, Operands operands) {
 }
 
 Value definition(const Attention& op, Operands operands) {
-  if (const DType dtype = operands[0].dtype(); is_half(dtype)) {
+  if (const DType dtype = operands[0].dtype(); is_narrow_float(operands[1].dtype())) {
     std::vector<Value> wide;
     for (const Value operand : operands) wide.push_back(cast(operand, DType::kF32));
     return cast(definition(op, wide), dtype);
@@ -148,6 +154,31 @@ Value definition(const Attention& op, Operands operands) {
   Value weights = scores.builder().add(Softmax{}, {scores});
   if (op.nan_to_zero) weights = select(map(kIsNan, weights), filled(weights, 0), weights);
   return transpose(product(weights, operands[2]), {0, 2, 1, 3});
+}
+
+// All tokens as one sequence, with a mask that keeps the sequences apart.
+Value definition(const RaggedAttention& op, Operands operands) {
+  Builder& b = operands[0].builder();
+  const Dim heads = operands[0].dim(1);
+  const Dim tokens = operands[0].dim(2);
+  const Value key = b.add(Iota{tokens});
+  const Value query = reshape(key, {tokens, 1});
+  const Value sequence =
+      row_reduce(kAdd, cast(map(kLessEqual, operands[3], query), DType::kI64)) + -1;
+  Value visible = map(kEqual, sequence, flattened(sequence));
+  if (op.causal) visible = map(kAnd, visible, map(kLessEqual, key, query));
+  std::vector<Value> masks;
+  for (size_t i = op.kFirstMask; i < operands.size(); ++i) {
+    const Value side = size_value(b, operands[i].dim(2));
+    const Value head = sequence * size_value(b, heads) + reshape(b.add(Iota{heads}), {heads, 1, 1});
+    const Value row = head * side + reshape(operands[4], {tokens, 1});
+    masks.push_back(gather(flattened(operands[i]), row * side + operands[4], 0));
+  }
+  if (masks.empty()) masks.push_back(b.scalar(operands[0].dtype(), 0));
+  masks.back() = select(visible, masks.back(), b.scalar(masks.back().dtype(), -INFINITY));
+  std::vector<Value> dense(operands.begin(), operands.begin() + 3);
+  for (const Value mask : masks) dense.push_back(broadcast_to(mask, {1, heads, tokens, tokens}));
+  return b.add(op.attention, dense);
 }
 
 }  // namespace

@@ -129,6 +129,11 @@ struct Evaluation {
   Tensor operator()(const LayerNorm& op) const { return by_definition(op); }
   Tensor operator()(const Gelu& op) const { return by_definition(op); }
   Tensor operator()(const Attention& op) const { return by_definition(op); }
+  Tensor operator()(const RaggedAttention& op) const {
+    check_offsets(in[3].elements<int64_t>(), in[0].shape()[2]);
+    return by_definition(op);
+  }
+  Tensor operator()(const GroupedMatMul& op) const { return by_definition(op); }
   Tensor operator()(const Resample& op) const { return by_definition(op); }
   Tensor operator()(const Conv& op) const {
     return by_definition(Conv{bound(op.sliding), op.groups, op.summing});
@@ -189,6 +194,14 @@ std::vector<Tensor> as_list(std::vector<Tensor> tensors) { return tensors; }
 
 void fail_on_index(int64_t index, int64_t size) {
   fail(ErrorCode::kInvalidInput, "index {} is out of range for an axis of size {}", index, size);
+}
+
+void check_offsets(std::span<const int64_t> offsets, int64_t tokens) {
+  if (!offsets.empty() && offsets.front() == 0 && offsets.back() == tokens &&
+      std::ranges::is_sorted(offsets))
+    return;
+  fail(ErrorCode::kInvalidInput, "the offsets must rise from 0 to the number of tokens, {}",
+       tokens);
 }
 
 std::vector<Tensor> evaluate_op(const Op& op, Operands operands, const Bindings& bindings) {

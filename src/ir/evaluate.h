@@ -17,6 +17,9 @@ std::vector<Tensor> evaluate_op(const Op& op, std::span<const Tensor> operands,
                                 const Bindings& bindings);
 
 // The error for a Gather's bad index, in the same words on every path.
+// Those of a RaggedAttention.
+void check_offsets(std::span<const int64_t> offsets, int64_t tokens);
+
 [[noreturn]] void fail_on_index(int64_t index, int64_t size);
 
 }  // namespace quench

@@ -27,6 +27,7 @@ class Inference {
     takes(0);
     if (op.layout.empty()) return {op.stored.dtype(), to_shape(op.stored.shape())};
     need(stored_shape(op.layout, op.shape) == op.stored.shape(), "data of its layout's shape");
+    need(!has_nibbles(op.layout) || op.stored.dtype() == DType::kU8, "u8 for nibbles");
     return {op.stored.dtype(), to_shape(op.shape)};
   }
 
@@ -177,6 +178,24 @@ class Inference {
     return one_per_row();
   }
 
+  Type operator()(const GroupedMatMul& op) const {
+    takes(4);
+    const Shape& weights = in_[1].shape;
+    need(in_[0].dtype == DType::kF32 && in_[0].rank() >= 2 && in_[1].dtype == DType::kU8 &&
+             weights.size() == 2 && static_extents(weights) && weights[0] == in_[0].shape.back(),
+         "f32 [.., K] and u8 [K, N]");
+    need(op.group > 0 && op.group % op.kBlock == 0 &&
+             (!op.rounds || exact_div(weights[0], op.kBlock)),
+         "whole blocks");
+    const Shape groups = {floor_div(weights[0] - 1, op.group) + 1, weights[1]};
+    need(in_[2].shape == groups && in_[3] == Type{DType::kU8, groups} &&
+             (in_[2].dtype == DType::kF32 || in_[2].dtype == DType::kF16),
+         "a scale and a zero point for each group");
+    Type result = in_[0];
+    result.shape.back() = weights[1];
+    return result;
+  }
+
   Type operator()(const Conv& op) const {
     takes(2);
     Type result = slid(op.sliding);
@@ -218,21 +237,28 @@ class Inference {
 
   Type operator()(const Attention& /*op*/) const {
     need(in_.size() >= 3 && in_.size() <= 5, "three to five operands");
-    for (const Type& operand : in_) {
-      const bool is_wide_mask =
-          &operand - in_.data() >= 3 && is_half(in_[0].dtype) && operand.dtype == DType::kF32;
-      need(operand.rank() == 4 && is_float(operand.dtype) &&
-               (operand.dtype == in_[0].dtype || is_wide_mask),
-           "floats of one type and rank 4");
-    }
+    Type result = attended(in_.subspan(3));
     const Shape& q = in_[0].shape;
-    const Shape& v = in_[2].shape;
-    bool fits = in_[1].shape == Shape{q[0], v[1], v[2], q[3]} && v[0] == q[0];
-    for (const Type& mask : in_.subspan(3)) fits &= mask.shape == Shape{q[0], q[1], q[2], v[2]};
-    need(fits, "shapes [B, H, M, D], [B, G, N, D], [B, G, N, E] and [B, H, M, N]");
-    check(Relation::kEqual, floor_div(q[1], v[1]) * v[1], q[1],
-          "needs a multiple of the keys' " + to_string(v[1]) + " heads");
-    return {in_[0].dtype, {q[0], q[2], q[1], v[3]}};
+    for (const Type& mask : in_.subspan(3))
+      need(mask.shape == Shape{q[0], q[1], q[2], in_[2].shape[2]}, "masks [B, H, M, N]");
+    return result;
+  }
+
+  Type operator()(const RaggedAttention& op) const {
+    need(in_.size() == 4 || (!op.causal && (in_.size() == 6 || in_.size() == 7)),
+         "offsets, and perhaps positions with one or two masks");
+    const std::span<const Type> masks = in_.subspan(std::min(in_.size(), op.kFirstMask));
+    Type result = attended(masks);
+    const Shape& q = in_[0].shape;
+    need(q[0] == 1 && q[2] == in_[1].shape[2] && in_[3].dtype == DType::kI64 && in_[3].rank() == 1,
+         "one batch of as many queries as keys, and a vector of i64 offsets");
+    for (const Type& mask : masks) {
+      const Dim& longest = masks[0].shape[2];
+      need(in_[4] == Type{DType::kI64, {q[2]}} &&
+               mask.shape == Shape{in_[3].shape[0] - 1, q[1], longest, longest},
+           "i64 positions [R] and masks [B, H, T, T]");
+    }
+    return result;
   }
 
   Type operator()(const Host& op) const {
@@ -288,6 +314,24 @@ class Inference {
     takes(1);
     need(is_float(in_[0].dtype) && in_[0].rank() >= least_rank, "an array of floats");
     return in_[0];
+  }
+
+  Type attended(std::span<const Type> masks) const {
+    const DType dtype = in_[0].dtype;
+    bool fits = is_float(dtype) && in_[1].dtype == in_[2].dtype &&
+                (in_[1].dtype == dtype || (dtype == DType::kF32 && is_narrow_float(in_[1].dtype)));
+    for (const Type& operand : in_.first(3)) fits &= operand.rank() == 4;
+    for (const Type& mask : masks)
+      fits &= mask.rank() == 4 &&
+              (mask.dtype == dtype || (is_half(dtype) && mask.dtype == DType::kF32));
+    need(fits, "floats of one type and rank 4");
+    const Shape& q = in_[0].shape;
+    const Shape& v = in_[2].shape;
+    need(in_[1].shape == Shape{q[0], v[1], v[2], q[3]} && v[0] == q[0],
+         "shapes [B, H, M, D], [B, G, N, D] and [B, G, N, E]");
+    check(Relation::kEqual, floor_div(q[1], v[1]) * v[1], q[1],
+          "needs a multiple of the keys' " + to_string(v[1]) + " heads");
+    return {dtype, {q[0], q[2], q[1], v[3]}};
   }
 
   DType sums_of(const Summing& summing) const {

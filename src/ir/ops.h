@@ -190,6 +190,18 @@ struct RowScale {
   void fields(auto& f) { f("chain_bounded", chain_bounded)("limit", limit); }
 };
 
+// (x f32 [.., K], u8 weights [K, N] below 16, f32 or f16 scales [groups, N], u8 zero points like
+// the scales) -> x times the dequantized weights, whose groups are runs of `group` rows.
+struct GroupedMatMul {
+  static constexpr std::string_view kName = "grouped_matmul";
+  // Groups are multiples of this.
+  static constexpr int64_t kBlock = 32;
+  int64_t group = kBlock;
+  // Each block of x is first rounded to 8 bits, at a scale of its own. K has whole blocks.
+  bool rounds = false;
+  void fields(auto& f) { f("group", group)("rounds", rounds); }
+};
+
 // How a kernel slides over the spatial axes of x [N, spatial.., C]. Its positions are its taps.
 // `pads` has all the starts, then the ends.
 struct Sliding {
@@ -258,7 +270,8 @@ struct Gelu {
 // (q [B, H, M, D], k [B, H, N, D], v [B, H, N, E], optional mask [B, H, M, N]) ->
 // softmax(scale * q k' + mask) v, as [B, M, H, E]: the order that the next product reads.
 // k and v may have fewer heads, each serving a run of query heads. There may be two masks; only the
-// last can replace. With 16-bit floats the masks may be f32, as softmax and the sums are.
+// last can replace. With 16-bit floats the masks may be f32, as softmax and the sums are. Beside
+// f32 queries, k and v may be narrower floats.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   double scale = 1;
@@ -271,6 +284,21 @@ struct Attention {
   void fields(auto& f) {
     f("scale", scale)("mask_replaces", mask_replaces)("nan_to_zero", nan_to_zero)("softcap",
                                                                                   softcap);
+  }
+};
+
+// Attention within sequences whose R tokens lie one after another:
+// (q [1, H, R, D], k, v, i64 offsets [B + 1]) -> [1, R, H, E]. The offsets rise from 0 to R.
+// There may follow i64 positions [R], and masks [B, H, T, T] that are read at those positions.
+struct RaggedAttention {
+  static constexpr std::string_view kName = "ragged_attention";
+  static constexpr size_t kFirstMask = 5;
+  Attention attention;
+  // A query sees no later key. Only without masks.
+  bool causal = false;
+  void fields(auto& f) {
+    attention.fields(f);
+    f("causal", causal);
   }
 };
 
@@ -324,10 +352,10 @@ struct Fused {
   void fields(auto& f) { f("body", body); }
 };
 
-using Op =
-    std::variant<Input, Const, Iota, FromDims, Reshape, Transpose, Broadcast, Slice, Window, Map,
-                 Cast, Concat, Gather, Reduce, MatMul, Quantize, Dequantize, RowScale, Conv, Pool,
-                 Resample, Softmax, LayerNorm, Gelu, Attention, Host, ToDims, If, Loop, Fused>;
+using Op = std::variant<Input, Const, Iota, FromDims, Reshape, Transpose, Broadcast, Slice, Window,
+                        Map, Cast, Concat, Gather, Reduce, MatMul, Quantize, Dequantize, RowScale,
+                        GroupedMatMul, Conv, Pool, Resample, Softmax, LayerNorm, Gelu, Attention,
+                        RaggedAttention, Host, ToDims, If, Loop, Fused>;
 
 template <class... Kinds>
 bool is_any(const Op& op) {
@@ -346,10 +374,12 @@ inline bool is_row_op(const Op& op) { return is_any<Reduce, RowScale, Softmax, L
 inline bool is_barrier(const Op& op) { return is_any<ToDims, If, Loop>(op); }
 // Ops with kernels of their own, around which a step is built.
 inline bool is_anchor(const Op& op) {
-  return is_any<MatMul, Conv, Pool, Resample, Attention, Host>(op);
+  return is_any<MatMul, GroupedMatMul, Conv, Pool, Resample, Attention, RaggedAttention, Host>(op);
 }
 // Anchors whose kernels hand their result to a program of elementwise ops, which stores it.
-inline bool takes_epilogue(const Op& op) { return is_any<MatMul, Conv, Pool, Resample>(op); }
+inline bool takes_epilogue(const Op& op) {
+  return is_any<MatMul, GroupedMatMul, Conv, Pool, Resample>(op);
+}
 
 inline std::string_view name_of(const Op& op) {
   return std::visit([](const auto& kind) { return kind.kName; }, op);

@@ -80,7 +80,8 @@ class Parser {
   void read(LayoutEntry& field) {
     field.axis = in_.integer();
     in_.expect(':');
-    field.size = in_.integer();
+    field.is_nibbles = in_.accept_word("nibbles");
+    field.size = field.is_nibbles ? 2 : in_.integer();
   }
 
   template <class T>

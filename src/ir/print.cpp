@@ -41,7 +41,7 @@ class FieldPrinter {
   static std::string text(const std::string& value) { return quote(value); }
   static std::string text(const Dim& dim) { return to_string(dim); }
   static std::string text(const LayoutEntry& entry) {
-    return fmt::format("{}:{}", entry.axis, entry.size);
+    return fmt::format("{}:{}", entry.axis, entry.is_nibbles ? "nibbles" : text(entry.size));
   }
 
   template <class T>

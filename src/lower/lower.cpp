@@ -3,8 +3,10 @@
 #include "passes/absorb_quantization.h"
 #include "passes/fuse.h"
 #include "passes/insert_copies.h"
+#include "passes/nibble_rules.h"
 #include "passes/pack_weights.h"
 #include "passes/place_pieces.h"
+#include "passes/tied_tables.h"
 
 namespace quench {
 
@@ -17,10 +19,14 @@ void pack_for(const Backend& backend, Pipeline& pipeline) {
 
 Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
   Pipeline pipeline(std::move(graph), observer);
+  if (backend.multiplies_nibbles())
+    pipeline.run("multiply_nibbles", {{"multiply_nibbles", multiply_nibbles}});
   pipeline.run("absorb_quantization", absorb_quantization);
   backend.adapt(pipeline);
   pack_for(backend, pipeline);
-  pipeline.run("move_concats", {{"compute_before_concat", compute_before_concat}})
+  pipeline
+      .run("move_concats", {{"look_up_in_layout", look_up_in_layout},
+                            {"compute_before_concat", compute_before_concat}})
       .run("insert_copies", insert_copies)
       .run("place_pieces", place_pieces)
       .run_logged("fuse", [&](const Graph& placed, RewriteLog* log) {

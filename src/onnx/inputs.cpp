@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "ir/decoder_inputs.h"
 #include "onnx/library.h"
 
 namespace quench::onnx {
@@ -79,6 +80,35 @@ void fix_shape(const std::vector<Input>& inputs, const std::string& name, const 
   }
 }
 
+// Exporters give each input of a decoder sizes of its own, which would hide its attention.
+void relate_decoder_sizes(const GraphProto& graph, ModelInputs& model) {
+  std::vector<Input>& inputs = model.inputs;
+  const std::optional<DecoderInputs> decoder = find_decoder_inputs(inputs);
+  if (!decoder || decoder->pasts.empty()) return;
+  const auto relate = [&](Dim& size, const Dim& known) {
+    const std::string* symbol = size.symbol_name();
+    if (symbol != nullptr && std::ranges::count(model.ranges, *symbol, &SymbolRange::symbol) == 0)
+      size = known;
+  };
+  const Shape tokens = inputs[decoder->tokens].shape;
+  const Shape first = inputs[decoder->pasts[0]].shape;
+  for (const size_t index : decoder->pasts) {
+    Shape& shape = inputs[index].shape;
+    if (shape.size() > 3) relate(shape[batch_axis(shape)], tokens[0]);
+    relate(shape[token_axis(shape)], first[token_axis(first)]);
+  }
+  for (int axis = 0; decoder->positions && axis < 2; ++axis)
+    relate(inputs[*decoder->positions].shape[axis], tokens[axis]);
+  if (!decoder->mask) return;
+  Shape& mask = inputs[*decoder->mask].shape;
+  relate(mask[0], tokens[0]);
+  // These may be given a past that is partly or wholly unused.
+  const bool has_room =
+      decoder->uses_cache ||
+      std::ranges::count(graph.nodes, "GroupQueryAttention", &NodeProto::op_type) > 0;
+  if (!has_room && mask[1] != tokens[1]) relate(mask[1], first[token_axis(first)] + tokens[1]);
+}
+
 }  // namespace
 
 ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests) {
@@ -112,6 +142,7 @@ ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests
         size = size.evaluate(fixed);
     }
   }
+  relate_decoder_sizes(graph.proto, result);
   return result;
 }
 

@@ -20,6 +20,7 @@ std::vector<Operator> layer_operators() {
            microsoft_attention_operators,
            microsoft_quantized_operators,
            group_query_operators,
+           ragged_operators,
        }) {
     for (Operator& row : family()) operators.push_back(std::move(row));
   }

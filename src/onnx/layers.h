@@ -21,6 +21,7 @@ std::vector<Operator> microsoft_operators();
 std::vector<Operator> microsoft_attention_operators();
 std::vector<Operator> microsoft_quantized_operators();
 std::vector<Operator> group_query_operators();
+std::vector<Operator> ragged_operators();
 
 // What a standard operator makes of the node, for those that extend it.
 Value as_standard(std::string_view name, Builder& b, const OnnxNode& node);

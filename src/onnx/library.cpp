@@ -30,6 +30,22 @@ std::string printable(std::string_view name) {
   return quoted.substr(1, quoted.size() - 2);
 }
 
+// 4-bit constants become bytes, which only those that dequantize them cannot notice.
+void refuse_other_readers(const GraphProto& graph, const std::set<std::string_view>& widened) {
+  const auto refuse = [&](std::string_view name) {
+    if (!widened.contains(name)) return;
+    fail(ErrorCode::kUnsupported,
+         "tensor {} is int4 or uint4, which is supported only for weights that are dequantized",
+         quote(name));
+  };
+  for (const ValueInfoProto& output : graph.outputs) refuse(output.name);
+  for (const NodeProto& outer : graph.nodes) {
+    visit_nested(outer, [&](const NodeProto& node) {
+      if (node.op_type != "DequantizeLinear") std::ranges::for_each(node.inputs, refuse);
+    });
+  }
+}
+
 }  // namespace
 
 std::string full_name(const NodeProto& node) {
@@ -56,8 +72,13 @@ Library::Library(ModelProto model, TensorReader& reader)
 LoadedGraph Library::load(GraphProto proto) {
   LoadedGraph loaded = {std::move(proto), {}};
   sort_nodes(loaded.proto.nodes);
-  for (const TensorProto& tensor : std::exchange(loaded.proto.initializers, {}))
-    loaded.constants[tensor.name] = tensors.read(tensor);
+  std::set<std::string_view> widened;
+  for (const TensorProto& tensor : std::exchange(loaded.proto.initializers, {})) {
+    const bool is_narrow = is_4_bit(tensor.data_type);
+    if (is_narrow) widened.insert(tensor.name);
+    loaded.constants[tensor.name] = is_narrow ? tensors.read_widened(tensor) : tensors.read(tensor);
+  }
+  if (!widened.empty()) refuse_other_readers(loaded.proto, widened);
   for (const SparseTensorProto& tensor : std::exchange(loaded.proto.sparse_initializers, {}))
     loaded.constants[tensor.values.name] = tensors.read(tensor);
   return loaded;

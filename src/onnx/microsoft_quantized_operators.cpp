@@ -1,6 +1,9 @@
 // What ONNX Runtime's quantizer and optimizer write. Most are a float operator between Dequantize
 // and Quantize.
+#include "base/checked.h"
+#include "base/dtype.h"
 #include "ir/compose.h"
+#include "ir/match.h"
 #include "onnx/layers.h"
 #include "onnx/quantization.h"
 
@@ -137,6 +140,66 @@ Results dynamic_quantize_lstm(Builder& b, const OnnxNode& node) {
   return translate_as("LSTM", b, node.with_inputs(inputs));
 }
 
+// The first `count` numbers in each row of a constant, whose bytes hold 8 / bits of them.
+Value unpacked_rows(Value packed, int64_t rows, int64_t count, int64_t bits) {
+  const Tensor* bytes = plain_constant(packed);
+  if (bytes == nullptr || bytes->dtype() != DType::kU8)
+    fail(ErrorCode::kUnsupported, "its weights and zero points must be constant bytes");
+  const int64_t per_byte = 8 / bits;
+  const int64_t stride = bytes->size() / rows;
+  if (stride * rows != bytes->size() || stride < ceil_div(count, per_byte)) {
+    fail(ErrorCode::kInvalidModel, "the shape {} does not hold {} rows of {} numbers of {} bits",
+         to_string(bytes->shape()), rows, count, bits);
+  }
+  Tensor numbers(DType::kU8, {rows, count});
+  uint8_t* to = numbers.mutable_elements<uint8_t>().data();
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint8_t* from = bytes->elements<uint8_t>().data() + row * stride;
+    for (int64_t bit = 0; bit < count * bits; bit += bits)
+      *to++ = from[bit / 8] >> bit % 8 & ((1 << bits) - 1);
+  }
+  return packed.builder().constant(numbers);
+}
+
+Value mat_mul_n_bits(Builder& b, const OnnxNode& node) {
+  refuse_input(node, 4, "g_idx");
+  const int64_t bits = node.integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8)
+    fail(ErrorCode::kUnsupported, "it has {} bits; 2, 4 and 8 are supported", bits);
+  const int64_t depth = positive_attribute(node, "K");
+  const int64_t columns = positive_attribute(node, "N");
+  const int64_t group = positive_attribute(node, "block_size");
+  const int64_t groups = (depth - 1) / group + 1;
+  const Value values = swap_last_axes(unpacked_rows(node.input(1), columns, depth, bits));
+  const auto by_group = [&](Value x) {
+    return swap_last_axes(
+        reshape(cast(x, is_float(x.dtype()) ? DType::kF32 : x.dtype()), {columns, groups}));
+  };
+  const Value scales = by_group(float_input(node, 2));
+  const auto scaled = [&](Value q, Value factors, Value zero_points) {
+    return b.add(Dequantize{{group, 1}}, {q, factors, broadcast_to(zero_points, scales.shape())});
+  };
+  Value weights;
+  if (!node.has_input(3)) {
+    weights = scaled(values, scales, b.scalar(DType::kU8, 1 << (bits - 1)));
+  } else if (!is_float(node.input(3).dtype())) {
+    weights = scaled(values, scales, by_group(unpacked_rows(node.input(3), columns, groups, bits)));
+  } else {
+    const Value zero = b.scalar(DType::kU8, 0);
+    const Value ones = broadcast_to(b.scalar(DType::kU8, 1), values.shape());
+    weights = scaled(values, scales, zero) - scaled(ones, scales * by_group(node.input(3)), zero);
+  }
+  Value x = cast(float_input(node, 0), DType::kF32);
+  // The level at which the model allows 8-bit activations.
+  constexpr int64_t kRounds = 4;
+  if (node.integer("accuracy_level", 0) == kRounds && bits <= 4 && x.rank() >= 2 &&
+      depth % GroupedMatMul::kBlock == 0)
+    x = rounded_by_blocks(with_size(x, x.rank() - 1, depth, "the product"));
+  Value y = matmul(x, weights);
+  if (node.has_input(5)) y = y + cast(node.input(5), DType::kF32);
+  return cast(y, node.input(0).dtype());
+}
+
 }  // namespace
 
 std::vector<Operator> microsoft_quantized_operators() {
@@ -144,6 +207,7 @@ std::vector<Operator> microsoft_quantized_operators() {
       {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_mat_mul},
       {"com.microsoft.MatMulIntegerToFloat", mat_mul_integer_to_float},
+      {"com.microsoft.MatMulNBits", mat_mul_n_bits},
       {"com.microsoft.NhwcMaxPool", nhwc_max_pool},
       {"com.microsoft.QAttention", q_attention},
       {"com.microsoft.QEmbedLayerNormalization", q_embed_layer_normalization},

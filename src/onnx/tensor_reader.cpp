@@ -2,10 +2,12 @@
 
 #include <array>
 #include <charconv>
+#include <utility>
 
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "base/text.h"
+#include "ir/layout.h"
 #include "onnx/tensor_file.h"
 
 namespace quench::onnx {
@@ -94,6 +96,8 @@ Tensor from_lists(const TensorProto& proto, DType dtype) {
 
 }  // namespace
 
+bool is_4_bit(int64_t data_type) { return data_type == kUInt4 || data_type == kUInt4 + 1; }
+
 DType dtype_of(int64_t data_type) {
   const bool listed = data_type >= 0 && data_type < std::ssize(kDataTypes);
   const DataType type = listed ? kDataTypes[data_type] : DataType{"unknown"};
@@ -146,6 +150,18 @@ Tensor TensorReader::read(const TensorProto& proto) {
                    ? in_place
                    : in_place.clone();
       });
+}
+
+Tensor TensorReader::read_widened(TensorProto proto) {
+  const Extents shape = std::exchange(proto.dims, {});
+  const bool is_signed = std::exchange(proto.data_type, data_type_of(DType::kU8)) != kUInt4;
+  proto.dims = {ceil_div(element_count(shape), 2)};
+  Tensor bytes = from_nibbles(read(proto), element_count(shape)).reshaped(shape);
+  if (!is_signed) return bytes;
+  Tensor numbers(DType::kI8, shape);
+  std::ranges::transform(bytes.elements<uint8_t>(), numbers.mutable_elements<int8_t>().begin(),
+                         [](uint8_t nibble) { return static_cast<int8_t>((nibble ^ 8) - 8); });
+  return numbers;
 }
 
 // An element's index is one flat position, or one coordinate for each axis.

@@ -17,6 +17,10 @@ int32_t data_type_of(DType dtype);
 using ExternalData = std::map<std::string, SharedBytes>;
 
 // Finds the elements of a file's tensors, in place where they are aligned.
+// TensorProto.UINT4, which INT4 follows.
+inline constexpr int32_t kUInt4 = 21;
+bool is_4_bit(int64_t data_type);
+
 class TensorReader {
  public:
   // `file` holds the bytes that the TensorProtos point into, and was read from `path`.
@@ -27,6 +31,8 @@ class TensorReader {
       : file_(std::move(file)), external_files_(std::move(external_data)) {}
 
   Tensor read(const TensorProto& proto);
+  // One of 4-bit integers, as bytes.
+  Tensor read_widened(TensorProto proto);
   // As a dense tensor.
   Tensor read(const SparseTensorProto& proto);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/compose.h"
 #include "ir/decompose.h"
 #include "passes/quantization_rules.h"
 
@@ -17,13 +18,18 @@ bool is_quantize_by_rows(Value value) {
          (value.dtype() == DType::kU8 || value.dtype() == DType::kE4M3);
 }
 
+Value unpacked(Value x) {
+  if (const auto* packed = x.as<Const>()) return x.builder().constant(packed->plain());
+  const bool is_widened = x.as<Cast>() != nullptr && x.operand(0).as<Const>() != nullptr;
+  return is_widened ? cast(unpacked(x.operand(0)), x.dtype()) : x;
+}
+
 Rewrite write_as_maps(const Match& m) {
   const Op& op = m.root.node().op;
   if (!is_any<Quantize, Dequantize>(op) || is_quantize_by_rows(m.root)) return {};
-  Value stored = m.root.operand(0);
   // Weights that no kernel reads as they are stored become floats once, here.
-  if (const auto* packed = stored.as<Const>()) stored = stored.builder().constant(packed->plain());
-  return decompose(op, {{stored, m.root.operand(1), m.root.operand(2)}});
+  return decompose(op, {{unpacked(m.root.operand(0)), unpacked(m.root.operand(1)),
+                         unpacked(m.root.operand(2))}});
 }
 
 }  // namespace

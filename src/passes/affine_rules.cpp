@@ -77,6 +77,7 @@ Rewrite fold_norm_gain_into_weights(const Match& m) {
   const std::optional<AffineNorm> norm = as_affine_norm(m, m.root.operand(0));
   if (!norm) return {};
   if (norm->has_other_users) return declined("the norm's result is also used elsewhere");
+  if (!m.has_one_user(weights)) return declined("the weights are also used elsewhere");
   const Value result = matmul(norm->norm, weights * reshape(norm->gain, {weights.dim(0), 1}));
   return norm->bias ? result + matmul(norm->bias, weights) : result;
 }

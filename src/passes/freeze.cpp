@@ -8,7 +8,10 @@
 #include "passes/keep_channels_last.h"
 #include "passes/merge_products.h"
 #include "passes/narrow_rows.h"
+#include "passes/nibble_rules.h"
 #include "passes/recognize.h"
+#include "passes/rotation_rules.h"
+#include "passes/tied_tables.h"
 #include "passes/view_rules.h"
 #include "passes/widen_halves.h"
 
@@ -19,10 +22,12 @@ void freeze(Pipeline& pipeline) {
   pipeline.run("widen_halves", widen_halves)
       .run("open_quantization", open_quantization)
       .run("recognize", {transposes,
+                         {"normalize_groups", normalize_groups},
                          {"unflatten_softmax", unflatten_softmax},
                          {"recognize_layer_norm", recognize_layer_norm},
                          {"recognize_gelu", recognize_gelu},
                          {"recognize_attention", recognize_attention}})
+      .run("rotate", {{"rotate_in_one_step", rotate_in_one_step}})
       .run("keep_channels_last", keep_channels_last)
       .run("fold_into_convolutions", {{"fold_padding", fold_padding},
                                       {"fold_scale_into_conv", fold_scale_into_conv},
@@ -33,7 +38,8 @@ void freeze(Pipeline& pipeline) {
       // Before merging, which would make the last block compute every query.
       .run("narrow_rows", narrow_rows)
       .run("close_quantization", close_quantization)
-      .run("merge_products", merge_products);
+      .run("merge_products", merge_products)
+      .run("tie_tables", tie_tables);
 }
 
 void fold_affine(Pipeline& pipeline) {

@@ -37,6 +37,13 @@ std::vector<Part> parts_needed(const Graph& graph, const Node& node, const Slice
   if (is_elementwise(node.op) || (is_row_op(node.op) && is_of_rows)) {
     return std::vector<Part>(node.inputs.size(), part);
   }
+  if (is_any<Quantize, Dequantize>(node.op)) {
+    const int64_t block =
+        (node.as<Quantize>() != nullptr ? node.as<Quantize>()->blocks
+                                        : node.as<Dequantize>()->blocks)[part.axis];
+    const Part of_scales = block == 1 ? Part(part) : std::nullopt;
+    if (block <= 1 && is_of_rows) return {part, of_scales, of_scales};
+  }
   if (node.as<MatMul>() != nullptr && is_of_rows && graph.type(node.inputs[1]).rank() == 2) {
     return {part, std::nullopt};
   }

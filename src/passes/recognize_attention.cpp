@@ -55,6 +55,17 @@ Value without_repeated_heads(Value x) {
   return reshape(slice(repeated, {2, 0, 1}), shape);
 }
 
+// [B, H, N, D], of `turned` [B, H, D, N]. PyTorch's exporter turns keys at rank 3.
+Value unturned(Value turned) {
+  const Value flat = turned.as<Reshape>() != nullptr ? turned.operand(0) : turned;
+  const bool is_turned_flat = flat.as<Transpose>() != nullptr &&
+                              flat.as<Transpose>()->permutation == Extents{0, 2, 1} &&
+                              flat.dim(1) == turned.dim(2) && flat.dim(2) == turned.dim(3);
+  return is_turned_flat ? reshape(flat.operand(0),
+                                  {turned.dim(0), turned.dim(1), turned.dim(3), turned.dim(2)})
+                        : swap_last_axes(turned);
+}
+
 std::vector<Value> operands_of(const Scores& scores, Value q, Value k, Value v) {
   const Shape heads = batch_and_heads(scores, q);
   const auto by_head = [&](Value x) {
@@ -62,7 +73,7 @@ std::vector<Value> operands_of(const Scores& scores, Value q, Value k, Value v) 
     if (x.rank() == 2) return broadcast_to(x, {heads[0], heads[1], x.dim(0), x.dim(1)});
     return reshape(x, {heads[0], heads[1], x.dim(-2), x.dim(-1)});
   };
-  std::vector<Value> operands = {by_head(q), swap_last_axes(by_head(k)), by_head(v)};
+  std::vector<Value> operands = {by_head(q), unturned(by_head(k)), by_head(v)};
   if (scores.row_scale) operands[0] = operands[0] * by_head(scores.row_scale);
   const Value keys = without_repeated_heads(operands[1]);
   const Value values = without_repeated_heads(operands[2]);

@@ -17,6 +17,9 @@ struct Fault {
   int64_t index = 0;
   int64_t size = 0;
 
+  // In place of an index: the offsets of a RaggedAttention over `size` tokens are wrong.
+  static constexpr int64_t kOffsets = INT64_MIN + 1;
+
   void raise(int64_t bad_index, int64_t axis_size) {
     if (raised.exchange(true)) return;
     index = bad_index;
@@ -67,6 +70,9 @@ class Backend {
 
   // Rewrites what it has no kernel for into what it has, before weights are packed and steps made.
   virtual void adapt(Pipeline& /*pipeline*/) const {}
+
+  // Whether it has kernels for GroupedMatMul.
+  virtual bool multiplies_nibbles() const { return false; }
 
   virtual FusionOptions fusion_options() const { return {}; }
 

@@ -1,5 +1,7 @@
 #include "plan/bound_segment.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 #include "ir/bind.h"
 #include "ir/evaluate.h"
@@ -7,7 +9,7 @@
 namespace quench {
 
 BoundSegment::BoundSegment(const Plan& plan, const Segment& segment, const Choices& choices,
-                           Workspace& workspace) {
+                           Workspace& workspace, const BoundSegment* earlier) {
   for (const std::string& symbol : segment.symbols)
     key.push_back(sizes[symbol] = workspace.sizes.at(symbol));
   check_known(segment.checks, sizes);
@@ -23,6 +25,17 @@ BoundSegment::BoundSegment(const Plan& plan, const Segment& segment, const Choic
   }
   for (size_t i = segment.first_step; i < segment.end_step; ++i) {
     const Step& step = plan.steps[i];
+    if (step.twin) {
+      kernels.push_back(kernels[*step.twin - segment.first_step]);
+      continue;
+    }
+    const auto is_same = [&](const std::string& symbol) {
+      return earlier->sizes.at(symbol) == sizes.at(symbol);
+    };
+    if (earlier != nullptr && std::ranges::all_of(step.symbols, is_same)) {
+      kernels.push_back(earlier->kernels[kernels.size()]);
+      continue;
+    }
     const int64_t rows = step.definition->program.space.rows.evaluate(sizes);
     kernels.push_back(bind(step, choices.find(step, rows, workspace.pool.threads()), workspace));
   }

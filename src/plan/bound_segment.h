@@ -7,9 +7,10 @@
 namespace quench {
 
 struct BoundSegment {
-  // Takes the sizes from the workspace. Fails unless they pass the segment's checks.
+  // Takes the sizes from the workspace. Fails unless they pass the segment's checks. On the CPU,
+  // it shares the kernels of `earlier` whose sizes are the same.
   BoundSegment(const Plan& plan, const Segment& segment, const Choices& choices,
-               Workspace& workspace);
+               Workspace& workspace, const BoundSegment* earlier);
 
   std::unique_ptr<BoundKernel> bind(const Step& step, size_t candidate, Workspace& workspace) const;
 
@@ -19,7 +20,7 @@ struct BoundSegment {
   MemoryPlan memory;
   // For each of Segment::generated.
   std::vector<Tensor> generated;
-  std::vector<std::unique_ptr<BoundKernel>> kernels;
+  std::vector<std::shared_ptr<BoundKernel>> kernels;
   Replays replays;
 };
 

@@ -74,7 +74,7 @@ std::unique_ptr<DeviceKernel> bind_on_device(const Step& step, const DeviceCandi
   });
 }
 
-std::vector<std::unique_ptr<BoundKernel>> bind_on_device(Accelerator& accelerator,
+std::vector<std::shared_ptr<BoundKernel>> bind_on_device(Accelerator& accelerator,
                                                          std::span<const Step> steps,
                                                          const Bindings& sizes,
                                                          const Choices& choices,
@@ -86,13 +86,13 @@ std::vector<std::unique_ptr<BoundKernel>> bind_on_device(Accelerator& accelerato
     if (!ranked.back().empty()) chosen.push_back(ranked.back()[0]);
   }
   accelerator.compile(chosen, INFINITY);
-  std::vector<std::unique_ptr<BoundKernel>> kernels;
+  std::vector<std::shared_ptr<BoundKernel>> kernels;
   for (size_t i = 0; i < steps.size(); ++i)
     kernels.push_back(bind_first(steps[i], ranked[i], sizes, workspace));
   return kernels;
 }
 
-void Replays::run(Queue& queue, std::span<const std::unique_ptr<BoundKernel>> kernels,
+void Replays::run(Queue& queue, std::span<const std::shared_ptr<BoundKernel>> kernels,
                   std::span<const std::byte* const> addresses,
                   const std::function<void(size_t)>& run_step) {
   const auto known = std::ranges::find_if(recent_, [&](const Recording& recording) {
@@ -116,7 +116,7 @@ void Replays::run(Queue& queue, std::span<const std::unique_ptr<BoundKernel>> ke
 }
 
 std::vector<Replays::Stretch> Replays::record(Queue& queue,
-                                              std::span<const std::unique_ptr<BoundKernel>> kernels,
+                                              std::span<const std::shared_ptr<BoundKernel>> kernels,
                                               const std::function<void(size_t)>& run_step) {
   std::vector<Stretch> stretches;
   for (size_t first = 0; first < kernels.size();) {

@@ -24,7 +24,7 @@ std::unique_ptr<DeviceKernel> bind_on_device(const Step& step, const DeviceCandi
                                              Workspace& workspace);
 
 // A kernel for each step. Those that the device declines go through the host.
-std::vector<std::unique_ptr<BoundKernel>> bind_on_device(Accelerator& accelerator,
+std::vector<std::shared_ptr<BoundKernel>> bind_on_device(Accelerator& accelerator,
                                                          std::span<const Step> steps,
                                                          const Bindings& sizes,
                                                          const Choices& choices,
@@ -35,7 +35,7 @@ std::vector<std::unique_ptr<BoundKernel>> bind_on_device(Accelerator& accelerato
 class Replays {
  public:
   // `addresses` are all that the kernels use. `run_step` runs the kernel of that index.
-  void run(Queue& queue, std::span<const std::unique_ptr<BoundKernel>> kernels,
+  void run(Queue& queue, std::span<const std::shared_ptr<BoundKernel>> kernels,
            std::span<const std::byte* const> addresses,
            const std::function<void(size_t)>& run_step);
 
@@ -51,7 +51,7 @@ class Replays {
   };
 
   static std::vector<Stretch> record(Queue& queue,
-                                     std::span<const std::unique_ptr<BoundKernel>> kernels,
+                                     std::span<const std::shared_ptr<BoundKernel>> kernels,
                                      const std::function<void(size_t)>& run_step);
 
   // The last used first.

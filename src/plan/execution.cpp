@@ -71,7 +71,8 @@ BoundSegment& Execution::bind(const Segment& segment, SegmentState& state) {
                               [](const int64_t* size) { return *size; });
   });
   if (known == state.recent.end()) {
-    state.recent.emplace_front(plan_, segment, choices_, workspace_);
+    state.recent.emplace_front(plan_, segment, choices_, workspace_,
+                               state.recent.empty() ? nullptr : &state.recent.front());
     if (state.recent.size() > kMostShapes) state.recent.pop_back();
   } else {
     state.recent.splice(state.recent.begin(), state.recent, known);
@@ -96,10 +97,16 @@ void Execution::run_segment(const Segment& segment, SegmentState& state,
     const Step& step = plan_.steps[segment.first_step + i];
     if (workspace_.hook) {
       workspace_.hook({*this, bound, step, *bound.kernels[i]});
-    } else {
+    } else if (!is_needless(step)) {
       run_step(step, *bound.kernels[i]);
     }
   }
+}
+
+bool Execution::is_needless(const Step& step) const {
+  if (!step.only_copies) return false;
+  const Node& node = plan_.graph.nodes[step.node];
+  return addresses_[node.inputs[0]] == addresses_[node.output];
 }
 
 void Execution::replay(const Segment& segment, BoundSegment& bound) {
@@ -136,6 +143,7 @@ void Execution::run_step(const Step& step, const BoundKernel& kernel) {
                [&] {
                  Fault fault;
                  kernel.run(launch_of(step, fault));
+                 if (fault.raised && fault.index == Fault::kOffsets) check_offsets({}, fault.size);
                  if (fault.raised) fail_on_index(fault.index, fault.size);
                });
 }

@@ -37,6 +37,7 @@ class Execution {
   void run_segment(const Segment& segment, SegmentState& state,
                    std::span<std::byte* const> outputs);
   void place(const Segment& segment, ValueId value, std::byte* address);
+  bool is_needless(const Step& step) const;
   void replay(const Segment& segment, BoundSegment& bound);
   // It is valid until the next call.
   Launch launch_of(const Step& step, Fault& fault);

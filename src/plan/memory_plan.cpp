@@ -14,12 +14,16 @@ MemoryPlan plan_memory(const Plan& plan, const Segment& segment, const Bindings&
   const int64_t alignment = plan.accelerator ? Queue::kAlignment : kAlignment;
   MemoryPlan memory;
   std::vector<Lifetime> passing;
+  const auto bytes_of = [&](ValueId value) {
+    const Type& type = graph.type(value);
+    return static_cast<int64_t>(size_of(type.dtype)) *
+           with_context([&] { return "node " + label_of(graph.producer(value).sources); },
+                        [&] { return element_count(evaluate(type.shape, sizes)); });
+  };
+  std::vector<int64_t> known;
   for (const Buffer& buffer : segment.buffers) {
-    const Type& type = graph.type(buffer.value);
-    const int64_t bytes =
-        static_cast<int64_t>(size_of(type.dtype)) *
-        with_context([&] { return "node " + label_of(graph.producer(buffer.value).sources); },
-                     [&] { return element_count(evaluate(type.shape, sizes)); });
+    const int64_t bytes = known.emplace_back(
+        buffer.first_alike < known.size() ? known[buffer.first_alike] : bytes_of(buffer.value));
     memory.places.push_back({buffer.value, buffer.is_kept, memory.kept_bytes});
     if (buffer.is_kept) {
       memory.kept_bytes =

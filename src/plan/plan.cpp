@@ -75,9 +75,35 @@ class Planner {
       definition->program.slabs[i] = placement.slabs;
       definition->program.offsets[i] = placement.piece.offset;
     }
-    collect_symbols(node.op, symbols_);
-    plan_.steps.push_back({index, node.sources, definition, backend_.candidates(definition),
-                           hash_text(print(*body, {.sources = false}).text), plan_.steps.size()});
+    Symbols own;
+    collect_symbols(node.op, own);
+    symbols_.insert(own.begin(), own.end());
+    const std::vector<std::optional<Slabs>>& slabs = definition->program.slabs;
+    for (const std::optional<Slabs>& apart : slabs) {
+      if (apart) collect_symbols({apart->rows, apart->stride}, own);
+    }
+    const bool only_copies = body->nodes.size() == 2 && !slabs[0] &&
+                             definition->program.instructions.back().is(ScalarOp::kCopy);
+    plan_.steps.push_back({index,
+                           node.sources,
+                           definition,
+                           backend_.candidates(definition),
+                           hash_text(print(*body, {.sources = false}).text),
+                           plan_.steps.size(),
+                           {own.begin(), own.end()},
+                           only_copies});
+    note_twin(plan_.steps.back());
+  }
+
+  // Kernels may derive data from constants, and those of routines count their runs.
+  void note_twin(Step& step) {
+    const auto& [body, program, constants] = *step.definition;
+    const auto is_set = [](const auto& optional) { return optional.has_value(); };
+    if (std::ranges::any_of(constants, is_set) || std::ranges::any_of(program.slabs, is_set) ||
+        (program.anchor && is_any<Host>(program.anchor->op)))
+      return;
+    if (const auto [first, is_new] = steps_by_hash_.try_emplace(step.hash, step.number); !is_new)
+      step.twin = first->second;
   }
 
   void add_barrier(size_t index) {
@@ -96,6 +122,8 @@ class Planner {
     segment().end_step = plan_.steps.size();
     segment().symbols.assign(symbols_.begin(), symbols_.end());
     symbols_.clear();
+    steps_by_hash_.clear();
+    buffers_by_type_.clear();
   }
 
   Placement write(ValueId value) {
@@ -108,7 +136,11 @@ class Planner {
     }
     if (!homes_[value]) {
       homes_[value] = {plan_.segments.size() - 1, segment().buffers.size()};
-      segment().buffers.push_back({value, plan_.steps.size()});
+      const size_t alike =
+          buffers_by_type_.try_emplace(to_string(graph_.type(value)), segment().buffers.size())
+              .first->second;
+      segment().buffers.push_back(
+          {.value = value, .first = plan_.steps.size(), .first_alike = alike});
       collect_symbols(graph_.type(value).shape, symbols_);
     }
     read(value, false);
@@ -149,6 +181,8 @@ class Planner {
   std::vector<std::optional<Home>> homes_;
   // Of the current segment.
   Symbols symbols_;
+  std::map<uint64_t, size_t> steps_by_hash_;
+  std::map<std::string, size_t> buffers_by_type_;
   std::map<std::string, size_t> first_segment_with_;
 };
 

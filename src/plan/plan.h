@@ -15,6 +15,12 @@ struct Step {
   uint64_t hash = 0;
   // Its place among its plan's steps.
   size_t number = 0;
+  // Those that its kernel depends on.
+  std::vector<std::string> symbols = {};
+  // It copies its one input whole, which is needless where the output lies there already.
+  bool only_copies = false;
+  // The number of an earlier step in its segment whose kernel serves it too.
+  std::optional<size_t> twin = {};
 };
 
 // The memory of a step's result, or of a Concat.
@@ -25,6 +31,8 @@ struct Buffer {
   size_t last = 0;
   // It is needed after its segment's steps.
   bool is_kept = false;
+  // The index of the segment's first buffer of its type.
+  size_t first_alike = 0;
 };
 
 // A step's result that lies inside a Concat, `offset` elements from its start.

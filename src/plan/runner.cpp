@@ -45,8 +45,18 @@ std::span<const Tensor> Runner::run(std::span<const Tensor> inputs,
       copies.push_back(workspace_.holds(input) ? input.clone() : input);
     return run(copies, rooms);
   }
-  Shaped& shaped = find_shapes(inputs);
   choose_places(inputs, rooms);
+  return run_placed(inputs);
+}
+
+std::span<const Tensor> Runner::run_at(std::span<const Tensor> inputs,
+                                       std::span<std::byte* const> places) {
+  places_.assign(places.begin(), places.end());
+  return run_placed(inputs);
+}
+
+std::span<const Tensor> Runner::run_placed(std::span<const Tensor> inputs) {
+  Shaped& shaped = find_shapes(inputs);
   addresses_.clear();
   if (workspace_.queue) {
     transfers_.upload(inputs, addresses_);

@@ -33,6 +33,12 @@ class Runner {
   // elements are not to be read.
   std::span<const Tensor> expected_outputs(std::span<const Tensor> inputs);
 
+  // Whether run_at() can compute that output in a given place.
+  bool can_place(size_t output) const { return !workspace_.queue && execution_.can_place(output); }
+  // As run(), with a place or null for each output. A Concat may lie where its first piece does.
+  std::span<const Tensor> run_at(std::span<const Tensor> inputs,
+                                 std::span<std::byte* const> places);
+
   // Null on the CPU.
   Queue* queue() const { return workspace_.queue.get(); }
   // As run(), with inputs and outputs in the device's memory. It does not wait for the queue.
@@ -48,6 +54,7 @@ class Runner {
 
   void choose_places(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> rooms);
 
+  std::span<const Tensor> run_placed(std::span<const Tensor> inputs);
   // On the inputs at `addresses_`, to the outputs at `places_`.
   void execute(Shaped& shaped);
   Shaped& find_shapes(std::span<const Tensor> inputs);

@@ -18,7 +18,10 @@ bool has_op(const Program& program) {
 std::string_view main_work(const Program& program) {
   if (program.anchor) {
     const Op& op = program.anchor->op;
-    return is_any<MatMul>(op) ? "product" : is_any<Conv>(op) ? "convolution" : name_of(op);
+    return is_any<RaggedAttention>(op)         ? Attention::kName
+           : is_any<MatMul, GroupedMatMul>(op) ? "product"
+           : is_any<Conv>(op)                  ? "convolution"
+                                               : name_of(op);
   }
   if (has_op<LayerNorm>(program)) return "norm";
   if (has_op<Softmax>(program)) return "softmax";
@@ -57,6 +60,7 @@ double count_bytes(const Program& program, const Bindings& sizes) {
   double bytes = 0;
   if (program.anchor) {
     for (const Operand& operand : program.anchor->operands) bytes += read(operand);
+    if (is_any<GroupedMatMul>(program.anchor->op)) bytes -= read(program.anchor->operands[1]) / 2;
   }
   for (const Instruction& instruction : program.instructions) {
     if (const auto* load = std::get_if<Load>(&instruction.action))
@@ -69,10 +73,16 @@ double count_bytes(const Program& program, const Bindings& sizes) {
 Dim count_macs(const Program& program) {
   if (!program.anchor || is_any<Pool, Resample, Host>(program.anchor->op)) return 0;
   const Shape& first = program.anchor->operands[0].access.shape;
-  if (is_any<MatMul>(program.anchor->op)) return product(first) * program.space.columns;
+  if (is_any<MatMul, GroupedMatMul>(program.anchor->op))
+    return product(first) * program.space.columns;
   if (is_any<Conv>(program.anchor->op))
     return program.space.rows * product(program.anchor->operands[1].access.shape);
   const Shape& values = program.anchor->operands[2].access.shape;
+  // As if the sequences were equally long.
+  if (is_any<RaggedAttention>(program.anchor->op)) {
+    const Dim sequences = program.anchor->operands[3].access.shape[0] - 1;
+    return first[1] * first[2] * floor_div(first[2], sequences) * (first[3] + values[3]);
+  }
   return first[0] * first[1] * first[2] * values[2] * (first[3] + values[3]);
 }
 
@@ -80,13 +90,15 @@ DType precision_of(const Program& program) {
   if (program.anchor) {
     const std::vector<Operand>& operands = program.anchor->operands;
     if (operands.empty()) return program.anchor->result.dtype;
-    return (is_any<Host>(program.anchor->op) ? operands.front() : operands.back()).dtype;
+    return (is_any<Host, RaggedAttention>(program.anchor->op) ? operands.front() : operands.back())
+        .dtype;
   }
   const auto floats = std::ranges::find_if(program.instructions, is_float, &Instruction::dtype);
   return floats != program.instructions.end() ? floats->dtype : program.instructions[0].dtype;
 }
 
 std::string precision_name(const Program& program) {
+  if (program.anchor && is_any<GroupedMatMul>(program.anchor->op)) return "int4";
   const DType dtype = precision_of(program);
   if (dtype == DType::kE4M3) return "fp8";
   return dtype == DType::kI8 ? "int8" : std::string(name_of(dtype));

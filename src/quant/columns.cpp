@@ -7,6 +7,7 @@
 #include "base/arrays.h"
 #include "ir/chain_bounds.h"
 #include "ir/ops.h"
+#include "quant/groups.h"
 
 namespace quench {
 namespace {
@@ -94,6 +95,7 @@ void round_rows(const GainedRows& rows, QuantizedColumns& result, const Round& r
 
 QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnFormat& format,
                                   std::span<const float> gains) {
+  if (format.group > 0) return quantize_groups(matrix, format.group, gains);
   const GainedRows rows = {matrix.elements<float>().data(), gains, matrix.shape()[0],
                            matrix.shape()[1]};
   QuantizedColumns result = {Tensor(format.dtype, matrix.shape()),
@@ -123,10 +125,13 @@ QuantizedColumns quantize_columns(const Tensor& matrix, const ColumnFormat& form
 
 Tensor dequantized(const QuantizedColumns& columns) {
   Tensor result = cast(columns.values, DType::kF32);
-  const std::span<const float> scales = columns.scales.elements<float>();
+  const int64_t width = result.shape()[1];
+  const float zero = columns.group > 0 ? kNibbleZero : 0;
   for (int64_t k = 0; k < result.shape()[0]; ++k) {
-    float* row = result.mutable_elements<float>().data() + k * scales.size();
-    for (size_t j = 0; j < scales.size(); ++j) row[j] *= scales[j];
+    const float* scales = columns.scales.elements<float>().data() +
+                          (columns.group > 0 ? k / columns.group : 0) * width;
+    float* row = result.mutable_elements<float>().data() + k * width;
+    for (int64_t j = 0; j < width; ++j) row[j] = (row[j] - zero) * scales[j];
   }
   return result;
 }

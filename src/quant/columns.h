@@ -15,13 +15,17 @@ struct ColumnFormat {
   int64_t run = 0;
   // For i8 beside static scales: blocks are to have small norms, which lengthens measured chains.
   bool small_norms = false;
+  // Unless 0, all the above is moot: values have 4 bits, with a scale for this many rows.
+  int64_t group = 0;
 };
 
 struct QuantizedColumns {
   // [K, N]
   Tensor values;
-  // f32 [1, N]
+  // f32 [1, N], or with a row for each group.
   Tensor scales;
+  // With groups, values are u8 around kNibbleZero.
+  int64_t group = 0;
 };
 
 // Of the finite f32 `matrix` [K, N], with row k first multiplied by gains[k] if there are gains.

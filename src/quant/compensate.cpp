@@ -4,6 +4,7 @@
 
 #include "base/arrays.h"
 #include "quant/gptq.h"
+#include "quant/groups.h"
 #include "quant/moments.h"
 
 namespace quench {
@@ -46,9 +47,35 @@ double error_on(const Tensor& x, const Tensor& steps, const Tensor& rounded, con
   return energy;
 }
 
+// Scales differ from row to row, so errors are passed on in the weights' own units.
+std::optional<QuantizedColumns> compensated_groups(const Tensor& weights,
+                                                   const WeightsToRound& layer,
+                                                   const Moments& moments, Multiplier& multiplier) {
+  const int64_t columns = weights.shape()[1];
+  const Tensor ones = tensor_of(DType::kF32, {1, columns}, std::vector<double>(columns, 1));
+  const Tensor exact = in_steps(weights, layer.gains, ones);
+  const Tensor x = moments.held_out(0);
+  QuantizedColumns result = quantize_columns(exact, layer.format);
+  const double before = error_on(x, exact, dequantized(result), ones, multiplier);
+  const auto round_row = [&](int64_t k, std::span<float> wanted) {
+    const float* scales = row_of(result.scales, k / result.group);
+    uint8_t* values = result.values.mutable_elements<uint8_t>().data() + k * columns;
+    for (int64_t j = 0; j < columns; ++j) {
+      const float steps = nearest_nibble(wanted[j] / scales[j]);
+      values[j] = static_cast<uint8_t>(steps + kNibbleZero);
+      wanted[j] = steps * scales[j];
+    }
+  };
+  round_by_rows(exact, moments.sums(0), damping_for(weights.shape()[0], moments.rows()), round_row,
+                multiplier);
+  if (!(error_on(x, exact, dequantized(result), ones, multiplier) < before)) return std::nullopt;
+  return result;
+}
+
 std::optional<QuantizedColumns> compensated(const Tensor& weights, const WeightsToRound& layer,
                                             const Moments& moments, Multiplier& multiplier) {
   if (moments.rows() == 0) return std::nullopt;
+  if (layer.format.group > 0) return compensated_groups(weights, layer, moments, multiplier);
   const int64_t depth = weights.shape()[0];
   const int64_t width = weights.shape()[1] / moments.groups();
   std::vector<Tensor> values;

@@ -14,8 +14,11 @@ class Inserter {
   Inserter(const Graph& graph, const Quantization& quantization, std::span<const size_t> layers)
       : graph_(graph), quantization_(quantization), translated_(graph.values.size()) {
     for (const size_t index : layers) {
-      if (quantization.layers[index].is_to_be_quantized())
-        layers_[quantization.layers[index].result] = index;
+      const Layer& layer = quantization.layers[index];
+      if (layer.is_to_be_quantized()) layers_[layer.result] = index;
+      const Node& node = graph.producer(layer.result);
+      if (layer.is_product_to_quantize() && layer.group == 0 && node.as<MatMul>() != nullptr)
+        by_weights_.emplace(node.inputs[1], index);
     }
     const auto is_chosen = [&](size_t index) {
       return layers_.contains(quantization.layers[index].result);
@@ -33,6 +36,11 @@ class Inserter {
       return node.as<Gather>() != nullptr
                  ? dequantized_lookup(quantization_.tables.at(node.inputs[0]), operands[1])
                  : product(node, layer->second, operands[0]);
+    }
+    if (node.as<Gather>() != nullptr && node.as<Gather>()->axis == 1 &&
+        by_weights_.contains(node.inputs[0])) {
+      const RoundedLayer& tied = quantization_.rounded[by_weights_.at(node.inputs[0])];
+      return dequantized_columns(tied.weights, tied.factors, operands[1]);
     }
     if (const auto own = sites_.find(node.output);
         own != sites_.end() && own->second.site->is_rounded_before_pool) {
@@ -68,6 +76,7 @@ class Inserter {
       x = node.as<Conv>() != nullptr ? rounded_by_samples(x, dtype)
                                      : rounded_by_rows(x, dtype, layer.is_chain_bounded());
     }
+    if (layer.group > 0 && exact_div(x.dim(-1), GroupedMatMul::kBlock)) x = rounded_by_blocks(x);
     const Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
     return rounded.bias.empty() ? result : result + row_constant(b, rounded.bias);
   }
@@ -110,6 +119,8 @@ class Inserter {
   std::vector<Value> translated_;
   // Their indices, by result.
   std::map<ValueId, size_t> layers_;
+  // The same by their weights, for lookups that read those too.
+  std::map<ValueId, size_t> by_weights_;
   std::map<ValueId, StaticSite> sites_;
 };
 

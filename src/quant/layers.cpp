@@ -115,6 +115,7 @@ bool has_positions(const Shape& shape) {
 
 std::string_view Layer::scheme_name() const {
   if (!is_to_be_quantized()) return was_quantized && float_reason.empty() ? "as it came" : "float";
+  if (group > 0) return "int4";
   return kind == Kind::kTable ? "int8" : scheme_with(dtype, scaling).name;
 }
 

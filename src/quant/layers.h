@@ -37,6 +37,11 @@ struct Layer {
   std::string run_time_reason;
   // Of the weights.
   DType dtype = DType::kI8;
+  // Unless 0, its weights have 4 bits in groups of this many rows, and `scaling` is kNone: rounding
+  // each block of its activations to 8 bits costs next to nothing beside that.
+  int64_t group = 0;
+  // Why it has 8 bits in a 4-bit scheme.
+  std::string wide_reason;
   // With run-time scales, both operands are to keep the bounds of chain_bounds.h.
   bool suits_chains = false;
   // See ColumnFormat::small_norms.
@@ -47,7 +52,8 @@ struct Layer {
   ColumnFormat format() const {
     const bool is_bounded =
         is_chain_bounded() || (suits_chains && scaling == Scaling::kStatic && !is_convolutional);
-    return {is_bounded, is_bounded, dtype, 0, suits_small_norms && scaling == Scaling::kStatic};
+    return {is_bounded, is_bounded, dtype, 0, suits_small_norms && scaling == Scaling::kStatic,
+            group};
   }
   bool is_to_be_quantized() const { return is_eligible && float_reason.empty(); }
   bool is_product_to_quantize() const { return kind == Kind::kProduct && is_to_be_quantized(); }

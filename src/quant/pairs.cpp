@@ -3,6 +3,7 @@
 #include "base/narrow_floats.h"
 #include "ir/compose.h"
 #include "ir/match.h"
+#include "quant/groups.h"
 
 namespace quench {
 namespace {
@@ -46,13 +47,6 @@ Value with_one_scale(Value x, const Encoding& encoding) {
 
 }  // namespace
 
-Value rounded_by_rows(Value x, DType dtype, bool chain_bounded) {
-  const bool is_integer = dtype == DType::kU8;
-  const Value scales =
-      x.builder().add(RowScale{chain_bounded, is_integer ? 127 : Float8::kLargest}, {x});
-  return round_trip(x, blocks_by_rows(x), scales, zero_points(scales, dtype, is_integer ? 128 : 0));
-}
-
 Value rounded_by_samples(Value x, DType dtype) {
   const bool is_signed = dtype == DType::kU8 && !is_never_negative(x);
   const double limit = dtype != DType::kU8 ? Float8::kLargest : is_signed ? 127 : 255;
@@ -80,8 +74,19 @@ Value dequantized(Value q, const Encoding& encoding) {
 
 Value dequantized_weights(Builder& b, const QuantizedColumns& weights) {
   const Value scales = b.constant(weights.scales);
-  return b.add(Dequantize{{0, 1}}, {b.constant(weights.values), scales,
-                                    zero_points(scales, weights.values.dtype(), 0)});
+  const int zero = weights.group > 0 ? kNibbleZero : 0;
+  return b.add(Dequantize{{weights.group, 1}}, {b.constant(weights.values), scales,
+                                                zero_points(scales, weights.values.dtype(), zero)});
+}
+
+Value dequantized_columns(const QuantizedColumns& weights, std::span<const float> factors,
+                          Value indices) {
+  Builder& b = indices.builder();
+  const auto looked_up = [&](const Tensor& matrix) {
+    return move_axis(gather(b.constant(matrix), indices, 1), 0, indices.rank());
+  };
+  const Value rows = cast(looked_up(weights.values), DType::kF32) * looked_up(weights.scales);
+  return move_axis(smoothed(rows, {}, factors), indices.rank(), 0);
 }
 
 Value dequantized_lookup(const RoundedTable& table, Value indices) {

@@ -17,6 +17,9 @@ constexpr double kLeastWorkPerElement = 32;
 // are the same in every sample.
 constexpr double kSmallestTableShare = 0.02;
 
+// In a model of so few layers, the last is no more exposed than the others.
+constexpr size_t kFewLayers = 3;
+
 void spare_small_tables(const Graph& graph, std::span<Layer> layers) {
   double bytes = 0;
   for (const Node& node : graph.nodes) {
@@ -87,6 +90,48 @@ void bound_for_chains(const Graph& graph, const Bindings& sizes, std::span<Layer
   }
 }
 
+// The weights that lookups read too, and those of the products that no other product follows.
+struct Ends {
+  explicit Ends(const Graph& graph)
+      : is_table(graph.values.size()), is_multiplied(graph.values.size()) {
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+      if (node->as<Gather>() != nullptr) is_table[node->inputs[0]] = true;
+      const bool passes = is_any<MatMul, Conv>(node->op) || is_multiplied[node->output];
+      for (const ValueId input : node->inputs)
+        is_multiplied[input] = is_multiplied[input] || passes;
+    }
+  }
+
+  std::vector<bool> is_table;
+  std::vector<bool> is_multiplied;
+};
+
+void narrow_to_4_bits(const Graph& graph, int64_t group, std::span<Layer> layers) {
+  const auto weights_of = [&](const Layer& layer) {
+    return graph.producer(layer.result).inputs[1];
+  };
+  const auto size_of = [&](const Layer& layer) {
+    return product(graph.type(weights_of(layer)).shape).constant();
+  };
+  int64_t all = 0;
+  for (const Layer& layer : layers) all += layer.is_product_to_quantize() ? size_of(layer) : 0;
+  const Ends ends(graph);
+  for (Layer& layer : layers) {
+    if (!layer.is_product_to_quantize()) continue;
+    if (layer.is_convolutional) {
+      layer.wide_reason = "convolutions have few weights for their work";
+    } else if (ends.is_table[weights_of(layer)]) {
+      layer.wide_reason = "its weights are also the embeddings";
+    } else if (!ends.is_multiplied[layer.result] && 3 * size_of(layer) < all &&
+               layers.size() > kFewLayers) {
+      layer.wide_reason = "its errors reach the output undiluted";
+    } else {
+      layer.group = group;
+      layer.scaling = Scaling::kNone;
+    }
+  }
+}
+
 }  // namespace
 
 void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> layers) {
@@ -104,6 +149,7 @@ void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> lay
       layer.float_reason = "run-time scales would make it slower; --calib gives it static ones";
     }
   }
+  if (policy.scheme.is_4_bit) narrow_to_4_bits(graph, policy.group, layers);
   if (policy.chain_bounded && policy.scheme.dtype == DType::kI8)
     bound_for_chains(graph, policy.sizes, layers);
 }

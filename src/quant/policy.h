@@ -12,6 +12,8 @@ struct Policy {
   bool is_calibrated = false;
   // For weighing layers against each other.
   Bindings sizes;
+  // For a 4-bit scheme.
+  int64_t group = GroupedMatMul::kBlock;
 };
 
 // Gives each layer its scaling and format, or a reason to stay float.

@@ -116,12 +116,13 @@ void round_layers(const Graph& graph, const Calibration* calibration, const Work
   const size_t count = quantization.layers.size();
   quantization.rounded.resize(count);
   // Without data, layers that share weights share their rounding too.
-  std::map<std::pair<ValueId, bool>, size_t> firsts;
+  std::map<std::tuple<ValueId, bool, int64_t>, size_t> firsts;
   std::vector<size_t> twins(count, count);
   for (size_t i = 0; i < count; ++i) {
     const Layer& layer = quantization.layers[i];
     if (!layer.is_product_to_quantize()) continue;
-    const std::pair key = {graph.producer(layer.result).inputs[1], layer.is_chain_bounded()};
+    const std::tuple key = {graph.producer(layer.result).inputs[1], layer.is_chain_bounded(),
+                            layer.group};
     twins[i] = calibration != nullptr ? i : firsts.try_emplace(key, i).first->second;
   }
   for_each_index(workers, count, [&](size_t i) {

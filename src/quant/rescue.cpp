@@ -78,7 +78,9 @@ class Rescue {
     for (const auto& [position, snr_db] : find_culprits(layers_.size(), snr_with_only, least)) {
       const size_t index = layers_[position];
       if (!quantization_.layers[index].is_to_be_quantized()) continue;
-      if (!give_run_time_scales(index, snr_db) && !leave_float(index, snr_db)) continue;
+      if (!give_8_bits(index, snr_db) && !give_run_time_scales(index, snr_db) &&
+          !leave_float(index, snr_db))
+        continue;
       forget(index);
       has_changed = true;
     }
@@ -103,6 +105,18 @@ class Rescue {
           fmt::format("the smallest layers gain {:.1f} dB in float, and cost little", gain);
     }
     layers_ = others;
+  }
+
+  bool give_8_bits(size_t index, double snr_db) {
+    Layer& layer = quantization_.layers[index];
+    if (layer.group == 0 || layer.macs_at(sizes_) > spare_macs_) return false;
+    spare_macs_ -= layer.macs_at(sizes_);
+    layer.group = 0;
+    layer.scaling = Scaling::kRunTime;
+    layer.wide_reason =
+        fmt::format("in 4 bits it alone brings the output down to {:.1f} dB", snr_db);
+    round_layer(graph_, &calibration_, index, quantization_);
+    return true;
   }
 
   bool give_run_time_scales(size_t index, double snr_db) {

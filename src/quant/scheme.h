@@ -22,12 +22,14 @@ struct Scheme {
   // Of the weights: i8 or e4m3.
   DType dtype = DType::kI8;
   Scaling scaling = Scaling::kNone;
+  // Weights have 4 bits in groups, where they can; the other layers are as the fields above say.
+  bool is_4_bit = false;
 };
 
 inline constexpr Scheme kSchemes[] = {
     {"int8", DType::kI8, Scaling::kRunTime},        {"int8-static", DType::kI8, Scaling::kStatic},
     {"int8-weight", DType::kI8, Scaling::kNone},    {"fp8", DType::kE4M3, Scaling::kRunTime},
-    {"fp8-static", DType::kE4M3, Scaling::kStatic},
+    {"fp8-static", DType::kE4M3, Scaling::kStatic}, {"int4", DType::kI8, Scaling::kRunTime, true},
 };
 
 // There must be one.

@@ -101,6 +101,7 @@ ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
   ModelFile model = {parse(text.text(), find),     manifest.at("target"),
                      manifest.at("quant"),         {manifest.at("tuned_on"), {}},
                      manifest.at("frozen_inputs"), manifest.at("precision")};
+  model.ragged = manifest.value("ragged", "");
   refuse_fused(model.graph);
   for (const Json& entry : manifest.at("tuning")) {
     model.choices.entries.push_back(
@@ -156,6 +157,7 @@ Contents::Contents(const ModelFile& model) : graph(print(model.graph)) {
                    {"tensors", Json::array()},
                    {"tuned_on", model.choices.machine},
                    {"tuning", Json::array()}};
+  if (!model.ragged.empty()) manifest["ragged"] = model.ragged;
   for (const Tensor& tensor : graph.tensors)
     manifest["tensors"].push_back(add_section({tensor.data(), tensor.byte_size()}));
   for (const Choice& choice : model.choices.entries) {

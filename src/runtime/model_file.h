@@ -32,6 +32,8 @@ struct ModelFile {
   // For a GPU.
   std::vector<KernelImage> kernels = {};
   std::vector<Remark> remarks = {};
+  // The mask whose padding is skipped, if any. The graph is that of the padded model.
+  std::string ragged = {};
 };
 
 // Whether the file starts as a .qnch file does.

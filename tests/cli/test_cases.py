@@ -8,7 +8,6 @@ import pytest
 from conftest import CHECKOUT, Arrays, Quench, RefusedError, assert_close, read_npz
 
 CASES = CHECKOUT.parent / "shared" / "cases"
-SCHEMES = ("none", "int8", "int8-static", "fp8")
 
 pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason=f"there is no folder {CASES}")
 
@@ -25,8 +24,6 @@ def compile_and_run(quench: Quench, folder: Path, model: Path, scheme: str) -> A
 def test_case_comes_out_as_it_describes(quench: Quench, name: str) -> None:
     folder = CASES / name
     case = json.loads((folder / "case.json").read_text())
-    if case["kind"] == "quantizer" and case["quant"] not in SCHEMES:
-        pytest.skip(f"quench has no scheme {case['quant']}")
     model = folder / case.get("model", "model.onnx")
     if "refuse" in case:
         with pytest.raises(RefusedError, match=re.escape(case["refuse"])):

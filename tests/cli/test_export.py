@@ -90,7 +90,7 @@ def test_node_test_with_open_sizes_and_constants(quench, test):
 def test_shared_case(quench, tmp_path, name):
     folder = CASES / name
     case = json.loads((folder / "case.json").read_text())
-    if "refuse" in case or case["quant"] == "int4":
+    if "refuse" in case:
         pytest.skip("it has no result")
     flags = ["--quant", case["quant"], "--tune", "off"]
     for calibration in folder.glob("calib*"):

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -41,6 +42,8 @@ struct DraftModel {
   // Those of inner graphs too.
   std::vector<NamedTensor> constants;
   int64_t opset = 0;
+  // The names of those that are written as uint4.
+  std::set<std::string> nibbles = {};
 };
 
 }  // namespace quench::onnx

@@ -159,6 +159,11 @@ std::string Emitter::constant(const Tensor& tensor) {
   return known;
 }
 
+std::string Emitter::nibbles(const Tensor& bytes) {
+  shared_.constants.push_back({new_name(), bytes});
+  return *shared_.nibbles.insert(shared_.constants.back().name).first;
+}
+
 std::string Emitter::scalar(DType dtype, double number) {
   return constant(tensor_of(dtype, {}, {{number}}));
 }

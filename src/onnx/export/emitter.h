@@ -28,6 +28,7 @@ struct Shared {
   bool avoids_clamps = false;
   int64_t opset = 0;
   std::vector<NamedTensor> constants = {};
+  std::set<std::string> nibbles = {};
   // The names of small constants by their contents, and of others by their address.
   std::map<std::string, std::string> known_constants = {};
   // Those of the model's inputs and outputs, and of its nodes.
@@ -68,6 +69,8 @@ class Emitter {
   std::string converted(const std::string& name, DType from, DType to);
 
   std::string constant(const Tensor& tensor);
+  // Of u8 below 16, as uint4.
+  std::string nibbles(const Tensor& bytes);
   std::string scalar(DType dtype, double number);
   // An i64 vector, and an i64 of rank 0.
   std::string sizes(const Shape& dims);

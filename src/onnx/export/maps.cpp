@@ -5,6 +5,7 @@
 #include "base/arrays.h"
 #include "ir/evaluate.h"
 #include "ir/match.h"
+#include "ir/nibble_weights.h"
 #include "onnx/export/emitter.h"
 
 namespace quench::onnx {
@@ -174,6 +175,13 @@ Placed emit_scaled(Emitter& e, Value x, const Extents& order) {
   Emitter::Attributes attributes;
   if (!is_single) attributes.push_back({"axis", place_of(coarsest - blocks.begin(), order)});
   if (is_blocked) attributes.push_back({"block_size", *coarsest});
+  if (is_nibble_weights(x) && std::ranges::is_sorted(order)) {
+    return {e.add("DequantizeLinear",
+                  {e.nibbles(*plain_constant(x.operand(0))), e.name(x.operand(1)),
+                   e.nibbles(spelled_out(x.operand(2)).value())},
+                  attributes),
+            order};
+  }
   const auto parameter = [&](Value given) {
     if (is_blocked) return e.name(given, order);
     const Shape shape = is_single ? Shape() : Shape{product(given.shape())};

@@ -110,6 +110,13 @@ Value spelled_scaled(const Kind& op, Operands operands) {
 
 Value spelled(const Quantize& op, Operands operands) { return spelled_scaled(op, operands); }
 Value spelled(const Dequantize& op, Operands operands) { return spelled_scaled(op, operands); }
+Value spelled(const RaggedAttention& op, Operands operands) {
+  const Value masked = decompose(op, operands);
+  std::vector<Value> dense;
+  for (const ValueId input : masked.node().inputs) dense.emplace_back(masked.builder(), input);
+  return spelled(op.attention, dense);
+}
+
 Value spelled(const Gelu& op, Operands operands) { return decompose(op, operands); }
 Value spelled(const Map& op, Operands operands) { return spelled_map(op.op, operands); }
 Value spelled(const Host& op, Operands operands) { return spelled_routine(op, operands); }

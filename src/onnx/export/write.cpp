@@ -151,14 +151,17 @@ struct Contents {
   // With a `location`, large tensors go to `data`.
   Contents(const DraftModel& model, const std::string& location) {
     graph.add(graph_fields(model.graph, true));
-    for (const auto& [name, tensor] : model.constants) add_initializer(name, tensor, location);
+    for (const auto& [name, tensor] : model.constants)
+      add_initializer(name, tensor, model.nibbles.contains(name), location);
   }
 
-  void add_initializer(const std::string& name, const Tensor& tensor, const std::string& location) {
+  void add_initializer(const std::string& name, Tensor tensor, bool is_nibbles,
+                       const std::string& location) {
     std::string fields;
     pbf_writer out(fields);
     for (const int64_t size : tensor.shape()) out.add_int64(1, size);
-    out.add_int32(2, data_type_of(tensor.dtype()));
+    out.add_int32(2, is_nibbles ? kUInt4 : data_type_of(tensor.dtype()));
+    if (is_nibbles) tensor = to_nibbles(tensor);
     out.add_string(8, name);
     if (location.empty() || tensor.byte_size() < kLeastExternalBytes) {
       fields += field_header(9, tensor.byte_size());
