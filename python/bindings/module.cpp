@@ -65,6 +65,8 @@ CompileOptions options_of(const nb::dict& given) {
   take("quant", options.quant);
   take("calib", options.calib);
   take("mask", options.mask);
+  take("ragged", options.ragged);
+  take("group", options.group);
   take("stats", options.stats);
   take("save_stats", options.save_stats);
   take("ranges", options.ranges);
@@ -143,6 +145,7 @@ void define_model(nb::module_& module) {
                    [](const SharedModel& self) { return to_python(self.model().outputs()); })
       .def_prop_ro("target", [](const SharedModel& self) { return self.model().target(); })
       .def_prop_ro("quant", [](const SharedModel& self) { return self.model().quant(); })
+      .def_prop_ro("ragged", [](const SharedModel& self) { return self.model().ragged(); })
       .def_prop_ro("device", [](const SharedModel& self) { return self.model().device(); })
       .def_prop_ro("machine", [](const SharedModel& self) { return self.model().machine(); })
       .def_prop_ro("notes", [](const SharedModel& self) { return self.model().notes(); })
@@ -185,6 +188,28 @@ void define_model(nb::module_& module) {
       .def("wait", &SharedModel::wait)
       .def("with_threads",
            [](const SharedModel& self, int threads) { return shared(self.model(), threads); });
+}
+
+void define_generator(nb::module_& module) {
+  nb::class_<Generator>(module, "Generator")
+      .def("__init__",
+           [](Generator* self, const SharedModel& model, const std::string& cache) {
+             without_gil([&] { new (self) Generator(model.model(), {model.threads(), cache}); });
+           })
+      .def_prop_ro("context", &Generator::context)
+      .def_prop_ro("notes", &Generator::notes)
+      .def("start",
+           [](Generator& self, std::vector<Tokens> prompts, int64_t max_new_tokens,
+              double temperature, int64_t top_k, double top_p, uint64_t seed, Tokens stop) {
+             self.start(std::move(prompts),
+                        {max_new_tokens, temperature, top_k, top_p, seed, std::move(stop)});
+           })
+      .def("step", [](Generator& self) {
+        std::vector<std::pair<size_t, int64_t>> tokens;
+        for (const NewToken& next : without_gil([&] { return self.step(); }))
+          tokens.emplace_back(next.sequence, next.token);
+        return tokens;
+      });
 }
 
 void define_data(nb::module_& module) {
@@ -242,6 +267,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style
   define_data(module);
   define_trace(module);
   define_model(module);
+  define_generator(module);
   module.def("compile", compile_model, nb::arg(), nb::arg(), nb::arg().none());
   module.def("inputs_of", [](nb::handle source, const nb::dict& options) {
     return to_python(inputs_of(source_of(source), options_of(options)));

@@ -125,6 +125,7 @@ nb::dict to_python(const CompileReport& report) {
   fields("weighted_share", report.weighted_share);
   fields("float_layers", with_reasons(report.float_layers));
   fields("run_time_layers", with_reasons(report.run_time_layers));
+  fields("wide_layers", with_reasons(report.wide_layers));
   fields("calibration_samples", report.calibration_samples);
   nb::dict schemes;
   for (const LayerInfo& layer : report.layers)
@@ -157,6 +158,11 @@ nb::dict to_python(const Evaluation& evaluation) {
                                                           layer.accumulated_snr_db)
                .dict;
          }));
+  if (const std::optional<Perplexity>& text = evaluation.perplexity) {
+    Fields own;
+    own("model", text->model)("reference", text->reference)("kl_divergence", text->kl_divergence);
+    fields("perplexity", own("top1_agreement", text->top1_agreement)("tokens", text->tokens).dict);
+  }
   if (const std::optional<Accuracy>& accuracy = evaluation.accuracy) {
     fields("accuracy", to_python(accuracy->model))("reference_accuracy",
                                                    to_python(accuracy->reference));

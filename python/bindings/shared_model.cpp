@@ -76,8 +76,10 @@ void SharedModel::forget_sessions_of_parent() {
 std::vector<Tensor> SharedModel::borrow_inputs(const nb::list& inputs, int gpu) const {
   std::vector<Tensor> tensors;
   tensors.reserve(inputs_.size());
-  for (const TensorInfo& input : inputs_) {
-    Borrowed borrowed = borrow(inputs[tensors.size()], "input", input.name);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs[i].is_none()) continue;
+    const TensorInfo& input = inputs_[i];
+    Borrowed borrowed = borrow(inputs[i], "input", input.name);
     if (borrowed.gpu != gpu) {
       throw Error(ErrorCode::kInvalidInput,
                   fmt::format("input \"{}\" is on {}, but is needed on {}", input.name,
@@ -92,7 +94,9 @@ nb::list SharedModel::run(const nb::list& inputs, nb::handle out, bool as_capsul
   std::vector<Tensor> tensors = borrow_inputs(inputs, -1);
   if (!std::ranges::equal(tensors, inputs_, {}, &Tensor::dtype, &TensorInfo::dtype)) {
     Record record;
-    for (const TensorInfo& input : inputs_) record.push_back({input.name, tensors[record.size()]});
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (!inputs[i].is_none()) record.push_back({inputs_[i].name, tensors[record.size()]});
+    }
     tensors = model_.converted_inputs(record);
   }
   std::vector<std::optional<Tensor>> outputs(outputs_.size());

@@ -23,8 +23,9 @@ class SharedModel {
   const Model& model() const { return model_; }
   int threads() const { return threads_; }
 
-  // Takes an array for each input. `out` is None, or has an array or None for each output. The
-  // outputs that have none are new numpy arrays, or else DLPack capsules.
+  // Takes an array for each input, or None for one that can be made up. `out` is None, or has an
+  // array or None for each output. The outputs that have none are new numpy arrays, or else DLPack
+  // capsules.
   nb::list run(const nb::list& inputs, nb::handle out, bool as_capsules);
 
   // For arrays on the GPU. `out` is called with a capsule for each result, still in the session's

@@ -24,12 +24,14 @@ from quench.errors import (
 from quench.measure import benchmark, evaluate
 from quench.model import Model, load
 from quench.profiler import Profile, Profiler, StepGroup, StepProfile, profile
+from quench.ragged import Ragged
 from quench.reports import (
     Estimate,
     Evaluation,
     Explanation,
     LayerAgreement,
     OutputAgreement,
+    Perplexity,
     Report,
     Search,
     Step,
@@ -49,9 +51,11 @@ __all__ = [
     "Model",
     "ModelError",
     "OutputAgreement",
+    "Perplexity",
     "Profile",
     "Profiler",
     "QuenchWarning",
+    "Ragged",
     "Report",
     "Search",
     "Step",

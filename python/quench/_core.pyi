@@ -28,6 +28,7 @@ class Model:
     outputs: list[dict[str, Any]]
     target: str
     quant: str
+    ragged: str
     device: str
     machine: str
     notes: list[str]
@@ -58,6 +59,23 @@ class Model:
     ) -> _T: ...
     def wait(self) -> None: ...
     def with_threads(self, threads: int, /) -> Model: ...
+
+class Generator:
+    context: int | None
+    notes: list[str]
+    def __init__(self, model: Model, cache: str, /) -> None: ...
+    def start(
+        self,
+        prompts: list[list[int]],
+        max_new_tokens: int,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        seed: int,
+        stop: list[int],
+        /,
+    ) -> None: ...
+    def step(self) -> list[tuple[int, int]]: ...
 
 def compile(
     source: _Source, options: dict[str, Any], progress: _Progress, /

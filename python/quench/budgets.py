@@ -59,4 +59,5 @@ def search_of(found: dict[str, Any] | None) -> Search | None:
         return None
     trials = [Trial(**trial | {"figure": Estimate(*trial["figure"])}) for trial in found["trials"]]
     held_out = found["held_out"] and Estimate(*found["held_out"])
-    return Search(**found | {"trials": trials, "held_out": held_out})
+    found.update(trials=trials, held_out=held_out)
+    return Search(**found)

@@ -24,6 +24,7 @@ def compile(
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic: bool | None = None,
     quant: str | None = None,
+    group: int | None = None,
     calib: Any = None,
     min_snr: float | None = None,
     min_agreement: float | None = None,
@@ -42,6 +43,7 @@ def compile(
     ranges: str = "auto",
     keep_float: str | Sequence[str] = (),
     mask: str | None = None,
+    ragged: str | None = None,
     stats: StrPath | Sequence[StrPath] = (),
     save_stats: StrPath | None = None,
     dump: StrPath | None = None,
@@ -56,12 +58,13 @@ def compile(
     Args:
         model: ONNX as a path, bytes or a ModelProto; a torch.nn.Module; or an ExportedProgram.
         example_inputs: A typical call, at whose sizes the model is tuned: an array, a tuple of
-            positional arguments, or a dict of keyword arguments. A module needs it.
+            positional arguments, or a dict of keyword arguments. A module needs it, unless it is
+            a Hugging Face causal language model.
         example_kwargs: Keyword arguments beside positional ones.
         dynamic: Which of a module's sizes may change where it allows that. By default batches and
             sequences; True adds those of images, and False fixes all.
-        quant: "none", "int8", "int8-static", "int8-weight", "fp8" or "fp8-static"; or "auto", the
-            fastest mixture of them within `min_snr`, `min_agreement` or `max_drop`.
+        quant: "none", "int8", "int8-static", "int8-weight", "fp8", "fp8-static" or "int4"; or
+            "auto", the fastest mixture within `min_snr`, `min_agreement` or `max_drop`.
         calib: Samples along axis 0: an array, a dict of arrays, a path, a DataLoader or any other
             iterable of arrays, tuples or dicts; a function that is given the float model and
             calls it in a loop; or a Ray Dataset, whose blocks the cluster's workers share.
@@ -72,14 +75,17 @@ def compile(
         target: "cpu", "cpu:avx2", "cpu:dot", "cuda" or "cuda:sm_90". By default "cuda" for
             examples that are on a GPU, and otherwise "cpu".
         dim: A size, or the least and the greatest, for each open size that it names.
+        ragged: The mask input whose padded positions are not to be computed.
         progress: Called with a stage's name and the share of it that is done.
 
     The other keywords mirror the flags of `quench compile`.
     """
     if is_module(model):
+        from quench.torch.decoders import decoder_source
         from quench.torch.modules import module_source
 
-        source = module_source(model, example_inputs, example_kwargs or {}, dynamic)
+        call = (model, example_inputs, example_kwargs or {}, dynamic)
+        source = (None if ragged else decoder_source(*call)) or module_source(*call)
     elif example_kwargs is not None or dynamic is not None:
         raise UsageError(
             "example_kwargs and dynamic are for PyTorch modules; for ONNX, use dim and shape"
@@ -105,6 +111,8 @@ def compile(
         ranges=ranges,
         keep_float=keep_float,
         mask=mask,
+        ragged=ragged,
+        group=group,
         stats=stats,
         save_stats=save_stats,
         dump=dump,
@@ -182,7 +190,8 @@ def compile_source(
         core, report = _core.compile(source.onnx, options, progress)
     for warning in report["warnings"]:
         warnings.warn(warning, QuenchWarning, stacklevel=3)
-    return Model(core, source.signature, Report(**report | {"search": search_of(report["search"])}))
+    report["search"] = search_of(report["search"])
+    return Model(core, source.signature, Report(**report))
 
 
 def _common_ranges(allowed: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from quench.compiler import compile
 from quench.errors import UsageError
 from quench.frameworks import is_module
 from quench.model import Model, load
-from quench.reports import Estimate, Evaluation, LayerAgreement, OutputAgreement, Timing
+from quench.reports import Estimate, Evaluation, LayerAgreement, OutputAgreement, Perplexity, Timing
 from quench.samples import Record, dataset_of, record_of
 
 
@@ -54,6 +54,7 @@ def evaluate(
         outputs={output["name"]: OutputAgreement(**output) for output in found.pop("outputs")},
         layers=[LayerAgreement(**layer) for layer in found.pop("layers")],
         warnings=found.pop("warnings"),
+        perplexity=Perplexity(**found.pop("perplexity")) if "perplexity" in found else None,
         **{name: Estimate(*estimate) for name, estimate in found.items()},
     )
 

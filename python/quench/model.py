@@ -12,8 +12,10 @@ from typing import Any
 from quench import _core
 from quench.errors import InputError, QuenchWarning
 from quench.frameworks import is_tensor, on_host, shown_in_torch_profiler
+from quench.generation import Generators, integers_in, prompts_in, sampling_of
+from quench.ragged import is_ragged, run_ragged
 from quench.reports import Explanation, Report, Search, Step, TensorInfo
-from quench.signature import Signature
+from quench.signature import Signature, made_up_for_decoder
 
 StrPath = str | os.PathLike[str]
 
@@ -35,6 +37,9 @@ class Model:
         """None for a model that was loaded from a file."""
         names = [info.name for info in self.inputs]
         self._signature = signature or Signature(names, names)
+        self._signature.may_lack = made_up_for_decoder(names)
+        self._mask = core.ragged
+        self._generators = Generators(core)
         self._output_names = [info.name for info in self.outputs]
         # The keywords with which compile() exported its module.
         self._call: dict[str, Any] | None = None
@@ -62,13 +67,67 @@ class Model:
             raise InputError(
                 f'the model has no output "{unknown.pop()}"; it has {", ".join(self._output_names)}'
             )
+        if self._mask and any(is_ragged(inputs.get(info.name)) for info in self.inputs):
+            if out:
+                raise InputError("out= takes padded arrays, and so needs padded inputs")
+            return dict(zip(self._output_names, self._run_ragged(dict(inputs)), strict=True))
         targets = [out.get(name) for name in self._output_names] if out else None
         results = self._run(self._signature.select(inputs), targets)
         return dict(zip(self._output_names, results, strict=True))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As the module that it came from. From a file, it gives its output or a tuple of them."""
+        if self._mask and any(map(is_ragged, (*args, *kwargs.values()))):
+            given = self._signature.named(args, kwargs)
+            self._signature.check_constants(given)
+            if any(is_ragged(given.get(info.name)) for info in self.inputs):
+                return self._signature.pack(self._run_ragged(given))
         return self._signature.pack(self._run(self._signature.arrays(args, kwargs), None))
+
+    def generate(
+        self,
+        prompts: Any,
+        max_new_tokens: int = 64,
+        *,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: Any = (),
+        stream: bool = False,
+        cache: str | None = None,
+    ) -> Any:
+        """The tokens that follow a prompt, as a list; for a batch, a list for each prompt.
+
+        Args:
+            prompts: Token ids; a batch of them, which may differ in length; or a tokenizer's output.
+            temperature: By default 0, which takes the likeliest token; or 1 with `top_k` or `top_p`.
+            seed: By default a new one for each call.
+            stop: One token or several. A sequence ends with the first of them, which it includes.
+            stream: Gives an iterator of tokens; for a batch, of (the prompt's index, token).
+            cache: How keys and values are kept: "f32", "f16", "bf16" or "fp8". By default as the
+                model has them.
+        """
+        batch, is_batch = prompts_in(prompts)
+        tokens = self._generators.tokens(
+            cache or "",
+            batch,
+            max_new_tokens,
+            *sampling_of(temperature, top_k, top_p, seed),
+            integers_in(() if stop is None else stop, "stop"),
+        )
+        if stream:
+            return tokens if is_batch else (token for _, token in tokens)
+        results: list[list[int]] = [[] for _ in batch]
+        for index, token in tokens:
+            results[index].append(token)
+        return results if is_batch else results[0]
+
+    def _run_ragged(self, given: dict[str, Any]) -> list[Any]:
+        def run(padded: dict[str, Any]) -> list[Any]:
+            return self._run(self._signature.select(padded), None)
+
+        return run_ragged(given, self._mask, self.inputs, self.outputs, run)
 
     def _run(self, arrays: list[Any], out: list[Any] | None) -> list[Any]:
         if is_tensor(arrays[0]) if arrays else self._signature.result is not None:

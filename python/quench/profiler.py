@@ -64,7 +64,8 @@ class Profile:
 def _profile_of(found: dict[str, Any]) -> Profile:
     steps = [StepProfile(**step | {"step": Step(**step["step"])}) for step in found["steps"]]
     groups = {key: [StepGroup(**group) for group in found[key]] for key in ("kinds", "modules")}
-    return Profile(**found | groups | {"steps": steps})
+    found.update(groups, steps=steps)
+    return Profile(**found)
 
 
 def profile(

@@ -98,6 +98,8 @@ class Report:
     float_layers: list[tuple[str, str]]
     run_time_layers: list[tuple[str, str]]
     """Those that have run-time scales in place of static ones."""
+    wide_layers: list[tuple[str, str]]
+    """Those that have 8 bits in place of 4."""
     calibration_samples: int
     warnings: list[str]
     schemes: dict[str, str]
@@ -139,6 +141,18 @@ class LayerAgreement:
 
 
 @dataclass(frozen=True)
+class Perplexity:
+    """Of a language model and its reference, over every token that follows another."""
+
+    model: float
+    reference: float
+    kl_divergence: float
+    """The mean of KL(reference || model), in nats."""
+    top1_agreement: float
+    tokens: int
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """A model beside its reference. The accuracies need labels."""
 
@@ -149,6 +163,7 @@ class Evaluation:
     accuracy: Estimate | None = None
     reference_accuracy: Estimate | None = None
     accuracy_change: Estimate | None = None
+    perplexity: Perplexity | None = None
 
     @property
     def snr_db(self) -> float:

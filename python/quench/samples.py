@@ -14,7 +14,7 @@ from quench import _core
 from quench.errors import InputError, UsageError
 from quench.frameworks import is_array, is_ray_dataset, on_host
 from quench.reports import TensorInfo
-from quench.signature import Signature, leaves
+from quench.signature import Signature, leaves, made_up_for_decoder
 
 Record = Callable[[Sequence[Any], Mapping[str, Any]], None]
 # Gives a model to call, which tells its argument of each call.
@@ -25,6 +25,11 @@ def record_of(batch: Any, inputs: Sequence[TensorInfo]) -> dict[str, Any]:
     """The model's inputs in a batch. What follows them in a tuple, such as labels, is left out."""
     if isinstance(batch, (list, tuple)) and batch and isinstance(batch[0], Mapping):
         batch = batch[0]
+    optional = made_up_for_decoder([info.name for info in inputs])
+    if isinstance(batch, Mapping):
+        inputs = [x for x in inputs if x.name not in optional or batch.get(x.name) is not None]
+    elif optional and len(leaves(batch, "")) < len(inputs):
+        inputs = [x for x in inputs if x.name not in optional]
     names = [info.name for info in inputs]
     if isinstance(batch, Mapping):
         named = dict(leaf for key, value in batch.items() for leaf in leaves(value, key))

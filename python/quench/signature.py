@@ -17,6 +17,13 @@ def leaves(value: Any, name: str) -> list[tuple[str, Any]]:
     return [(name, value)]
 
 
+def made_up_for_decoder(inputs: Sequence[str]) -> frozenset[str]:
+    """The inputs that a first call to a language model with a cache may leave out."""
+    pasts = {name for name in inputs if name.startswith("past")}
+    usual = {"attention_mask", "position_ids", "use_cache_branch"}
+    return frozenset(pasts | usual.intersection(inputs) if pasts else ())
+
+
 @dataclass
 class Signature:
     """By default the arguments are the inputs, and the result is the output or a tuple of them."""
@@ -29,6 +36,8 @@ class Signature:
     optional: dict[str, Any] = field(default_factory=dict)
     # For a model from PyTorch, a quench.torch.structure.Structure.
     result: Any = None
+    # Inputs that are None where a call leaves them out.
+    may_lack: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self._is_plain = not self.constants and self.inputs == self.parameters[: len(self.inputs)]
@@ -38,10 +47,13 @@ class Signature:
         if self._is_plain and not kwargs and len(args) == len(self.inputs):
             return list(args)
         given = self.named(args, kwargs)
+        self.check_constants(given)
+        return self.select(given)
+
+    def check_constants(self, given: Mapping[str, Any]) -> None:
         for name, value in {**self.constants, **given}.items():
             if name not in self.inputs:
                 self._check_constant(name, value, name in given)
-        return self.select(given)
 
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(args) > len(self.parameters):
@@ -60,7 +72,9 @@ class Signature:
     def select(self, arrays: Mapping[str, Any]) -> list[Any]:
         """Those that the inputs name; others are ignored."""
         try:
-            return [arrays[name] for name in self.inputs]
+            return [
+                arrays.get(name) if name in self.may_lack else arrays[name] for name in self.inputs
+            ]
         except KeyError as missing:
             raise InputError(f'input "{missing.args[0]}" is missing; {self._takes()}') from None
 

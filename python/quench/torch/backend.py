@@ -13,7 +13,7 @@ from quench.compiler import compile, compile_source, options_of
 from quench.errors import Error, QuenchWarning, UnsupportedError, UsageError
 from quench.model import Model
 from quench.sources import Source
-from quench.torch import export, fused, tensors, views
+from quench.torch import export, fused, jagged, tensors, views
 from quench.torch.modules import options_for
 
 # One graph serves every module of a class, so it may meet many sets of weights.
@@ -27,7 +27,11 @@ _OPTIONS = {"strict", *inspect.signature(compile).parameters} - {
     "dynamic",
     "dim",
     "shape",
+    "ragged",
 }
+
+# torch.compile imports this before it traces.
+jagged.allow_tracing()
 
 
 def compile_graph(
@@ -141,12 +145,16 @@ class _Graph:
         defaults = options_for(self._names, inputs)
         try:
             with export.exporting():
-                onnx = export.translate(
-                    export.capture(
-                        export.Flat(fused.spell_out(self._graph), call), inputs, self._open_axes
-                    ),
-                    names,
-                )
+                flat = export.Flat(fused.spell_out(self._graph), call)
+                if jagged.has_nested_values(self._graph):
+                    dense = jagged.made_dense(flat, inputs)
+                    flat = export.Flat(dense, lambda graph, values: graph(*values))
+                    # Then another number of tokens or of sequences needs no new model.
+                    self._open_axes = [
+                        sorted({0, *axes}) if x.ndim else []
+                        for x, axes in zip(inputs, self._open_axes, strict=True)
+                    ]
+                onnx = export.translate(export.capture(flat, inputs, self._open_axes), names)
         except Error:
             raise
         except Exception as error:  # PyTorch's exporter has no one type for what it cannot do

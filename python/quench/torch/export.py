@@ -29,6 +29,8 @@ class Names:
     # The least and the greatest of open sizes: by an input's index and an axis, and then by name.
     limits: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # Names for open sizes, by an input's index and an axis.
+    sizes: dict[tuple[int, int], str] = field(default_factory=dict)
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]
@@ -251,7 +253,7 @@ def _named(model: Any, names: Names) -> bytes:
         output.name = name
         output.ClearField("type")
     del graph.value_info[:]
-    _name_sizes(graph.input)
+    _name_sizes(graph.input, names.sizes)
     for (index, axis), (low, high) in names.limits.items():
         name = graph.input[index].type.tensor_type.shape.dim[axis].dim_param
         if name and (low, high) != (0, UNBOUNDED):
@@ -276,14 +278,14 @@ def _rename_values(graph: Any, rename: Callable[[str], str]) -> None:
                 _rename_values(attribute.g, rename)
 
 
-def _name_sizes(inputs: Sequence[Any]) -> None:
+def _name_sizes(inputs: Sequence[Any], given: dict[tuple[int, int], str]) -> None:
     """The first open size along axis 0 is "batch", and the first along axis 1 "tokens"."""
     names: dict[str, str] = {}
-    for value in inputs:
+    for index, value in enumerate(inputs):
         for axis, size in enumerate(value.type.tensor_type.shape.dim):
             if not size.dim_param:
                 continue
-            usual = {0: "batch", 1: "tokens"}.get(axis)
+            usual = given.get((index, axis)) or {0: "batch", 1: "tokens"}.get(axis)
             own = re.sub(r"\W", "_", f"{value.name}_{axis}")
             size.dim_param = names.setdefault(
                 size.dim_param, usual if usual and usual not in names.values() else own

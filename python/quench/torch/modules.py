@@ -28,7 +28,7 @@ def module_source(
     is_program = not isinstance(module, torch.nn.Module)
     if is_program and example is None and not example_kwargs and module.example_inputs:
         example, example_kwargs = module.example_inputs
-    args, kwargs = _arguments(example, example_kwargs)
+    args, kwargs = arguments_of(example, example_kwargs)
     program, module = (
         (module, module.module()) if is_program else (None, getattr(module, "_orig_mod", module))
     )
@@ -40,7 +40,7 @@ def module_source(
             "the example inputs hold tensors in something other than lists, tuples and dicts"
         )
 
-    with _in_eval_mode(module):
+    with in_eval_mode(module):
         with torch.no_grad():
             result = _call(module, call, [x.clone() for x in tensors])
         signature.result = Structure(result, keep_objects=False)
@@ -72,7 +72,7 @@ def module_source(
     if isinstance(result, Mapping) and dataclasses.is_dataclass(result):
         signature.optional["return_dict"] = True  # Hugging Face's, among a model's other keywords
     defaults = options_for(signature.inputs, tensors) | {"dim": names.ranges}
-    return Source(onnx, signature, functools.partial(_watch, module), defaults)
+    return Source(onnx, signature, functools.partial(watch_module, module), defaults)
 
 
 def _warn_of_ranges(ranges: Mapping[str, tuple[int, int]]) -> None:
@@ -97,7 +97,7 @@ def options_for(names: Sequence[str], tensors: Sequence[torch.Tensor]) -> dict[s
     return options
 
 
-def _arguments(example: Any, kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def arguments_of(example: Any, kwargs: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if example is None and not kwargs:
         raise UsageError("a module needs example inputs: quench.compile(module, (x,))")
     if isinstance(example, Mapping):
@@ -154,7 +154,7 @@ def _output_names(signature: Signature) -> list[str]:
 
 
 @contextlib.contextmanager
-def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
+def in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
     training = [part for part in module.modules() if part.training]
     for part in training:
         part.training = False
@@ -166,11 +166,11 @@ def _in_eval_mode(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _watch(module: torch.nn.Module, record: Record) -> Iterator[torch.nn.Module]:
+def watch_module(module: torch.nn.Module, record: Record) -> Iterator[torch.nn.Module]:
     hook = module.register_forward_pre_hook(
         lambda _, args, kwargs: record(args, kwargs), with_kwargs=True
     )
-    with hook, _in_eval_mode(module), torch.no_grad():
+    with hook, in_eval_mode(module), torch.no_grad():
         yield module
 
 
