@@ -47,7 +47,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="DIR")
-    add("--llama-cpp", type=Path, default="", metavar="DIR", help="its programs; default: the PATH")
+    add(
+        "--llama-cpp",
+        type=Path,
+        nargs="+",
+        default=[Path()],
+        metavar="DIR",
+        help="the programs of each build; default: the PATH",
+    )
     add(
         "--threads", type=positive, nargs="+", default=sorted({1, os.cpu_count() or 1}), metavar="N"
     )
@@ -71,9 +78,8 @@ def windows_of(tokenizer: Any, path: Path) -> Any:
 
 def greedy_line(repository: str, model: quench.Model, module: Any, tokenizer: Any) -> str:
     prompt = tokenizer("The history of the city begins", return_tensors="pt")
-    expected = module.generate(**prompt, max_new_tokens=64, do_sample=False, eos_token_id=-1)[
-        0, -64:
-    ]
+    text = module.generate(**prompt, max_new_tokens=64, do_sample=False, eos_token_id=-1)
+    expected = text[0, -64:]
     same = sum(np.cumprod(np.array(model.generate(prompt, 64)[0]) == expected.numpy()))
     return f"{repository}: the first {same} of 64 greedy tokens are those of transformers."
 
@@ -106,9 +112,9 @@ def quench_entry(title: str, model: quench.Model, windows: Any) -> Entry:
     return Entry(title, path, perplexity_of(model, windows), measure)
 
 
-def llama_entry(kind: str, source: Path, arguments: argparse.Namespace) -> Entry:
+def llama_entry(kind: str, build: Path, source: Path, arguments: argparse.Namespace) -> Entry:
     def call(program: str, *words: Any) -> subprocess.CompletedProcess[str]:
-        command = [arguments.llama_cpp / f"llama-{program}", *map(str, words)]
+        command = [build / f"llama-{program}", *map(str, words)]
         return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
 
     path = source if kind == "F32" else source.with_suffix(f".{kind}.gguf")
@@ -119,19 +125,8 @@ def llama_entry(kind: str, source: Path, arguments: argparse.Namespace) -> Entry
     if not known.exists():
         progress(f"measuring the perplexity of llama.cpp {kind}")
         text = arguments.data / "wikitext2" / "wiki.test.raw"
-        done = call(
-            "perplexity",
-            "-m",
-            path,
-            "-f",
-            text,
-            "-c",
-            WINDOW,
-            "--chunks",
-            arguments.windows,
-            "-t",
-            os.cpu_count(),
-        )
+        flags = ["-c", WINDOW, "--chunks", arguments.windows, "-t", os.cpu_count()]
+        done = call("perplexity", "-m", path, "-f", text, *flags)
         known.write_text(
             re.findall(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[0]
         )
@@ -145,9 +140,8 @@ def llama_entry(kind: str, source: Path, arguments: argparse.Namespace) -> Entry
         )
         return prefill, decoding
 
-    return Entry(
-        f"llama.cpp {kind}", path, float(known.read_text()), None if kind == "F32" else measure
-    )
+    title = f"llama.cpp {kind}" + (f" in {build}" if len(arguments.llama_cpp) > 1 else "")
+    return Entry(title, path, float(known.read_text()), None if kind == "F32" else measure)
 
 
 def row_of(entry: Entry, exact: Entry, weights: int, thread_counts: list[int]) -> dict[str, str]:
@@ -175,10 +169,9 @@ def run(arguments: argparse.Namespace) -> None:
     exact = quench.compile(module)
     print(greedy_line(SMOLLM, exact, module, tokenizer), end="\n\n", flush=True)
 
-    windows = windows_of(tokenizer, arguments.data / "wikitext2" / "wiki.test.raw")[
-        : arguments.windows
-    ]
-    calibration = windows_of(tokenizer, arguments.data / "wikitext2" / "wiki.valid.raw")
+    texts = arguments.data / "wikitext2"
+    windows = windows_of(tokenizer, texts / "wiki.test.raw")[: arguments.windows]
+    calibration = windows_of(tokenizer, texts / "wiki.valid.raw")
     calibration = calibration[:: len(calibration) // CALIBRATION_WINDOWS][:CALIBRATION_WINDOWS]
     ours = [quench_entry("quench float", exact, windows)]
     ours[0].measure = None
@@ -189,7 +182,9 @@ def run(arguments: argparse.Namespace) -> None:
     if not (source := cache_folder("language") / "smollm.gguf").exists():
         with staged(source) as target:
             write_gguf(module, tokenizer, target)
-    theirs = [llama_entry(kind, source, arguments) for kind in ("F32", "Q8_0", "Q4_0")]
+    theirs = [llama_entry("F32", arguments.llama_cpp[0], source, arguments)]
+    for kind in ("Q8_0", "Q4_0"):
+        theirs += [llama_entry(kind, x, source, arguments) for x in arguments.llama_cpp]
 
     for number in range(arguments.rounds):
         progress(f"round {number + 1} of {arguments.rounds}")
@@ -198,15 +193,8 @@ def run(arguments: argparse.Namespace) -> None:
                 if entry.measure is not None:
                     entry.rates.setdefault(threads, []).append(entry.measure(threads))
     weights = sum(parameter.numel() for parameter in module.parameters())
-    print(
-        table(
-            [
-                row_of(x, family[0], weights, arguments.threads)
-                for family in (ours, theirs)
-                for x in family
-            ]
-        )
-    )
+    rows = [row_of(x, each[0], weights, arguments.threads) for each in (ours, theirs) for x in each]
+    print(table(rows))
 
 
 if __name__ == "__main__":

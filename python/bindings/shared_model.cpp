@@ -76,8 +76,10 @@ void SharedModel::forget_sessions_of_parent() {
 std::vector<Tensor> SharedModel::borrow_inputs(const nb::list& inputs, int gpu) const {
   std::vector<Tensor> tensors;
   tensors.reserve(inputs_.size());
+  const auto is_past = [](const TensorInfo& input) { return input.name.starts_with("past"); };
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (inputs[i].is_none()) continue;
+    // What a call to a decoder leaves out is made for it.
+    if (inputs[i].is_none() && std::ranges::any_of(inputs_, is_past)) continue;
     const TensorInfo& input = inputs_[i];
     Borrowed borrowed = borrow(inputs[i], "input", input.name);
     if (borrowed.gpu != gpu) {

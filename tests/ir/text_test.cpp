@@ -61,6 +61,11 @@ constexpr std::string_view kEverything = R"(graph {
     %0 = iota size=j : i64[j]
     output "0" %0
   } on %29 : i64[m]
+  %32 = ragged_attention scale=0.5 mask_replaces=false nan_to_zero=false softcap=0 causal=true on %17, %17, %17, %4 : f32[1, n, 1, 2]
+  %33 = const stored=u8[2, 1] [33, 67] layout=[1:2, 0:1, 0:nibbles] shape=[2, 2] : u8[2, 2]
+  %34 = const stored=f32[1, 2] [0.5, 2] : f32[1, 2]
+  %35 = const stored=u8[1, 2] [8, 7] : u8[1, 2]
+  %36 = grouped_matmul group=32 rounds=false on %0, %33, %34, %35 : f32[n, 2]
   output "y" %22
 }
 )";
