@@ -114,7 +114,7 @@ def quench_entry(title: str, model: quench.Model, windows: Any) -> Entry:
 
 def llama_entry(kind: str, build: Path, source: Path, arguments: argparse.Namespace) -> Entry:
     def call(program: str, *words: Any) -> subprocess.CompletedProcess[str]:
-        command = [build / f"llama-{program}", *map(str, words)]
+        command = [str(word) for word in (build / f"llama-{program}", *words)]
         return subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
 
     path = source if kind == "F32" else source.with_suffix(f".{kind}.gguf")

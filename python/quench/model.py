@@ -100,8 +100,8 @@ class Model:
         """The tokens that follow a prompt, as a list; for a batch, a list for each prompt.
 
         Args:
-            prompts: Token ids; a batch of them, which may differ in length; or a tokenizer's output.
-            temperature: By default 0, which takes the likeliest token; or 1 with `top_k` or `top_p`.
+            prompts: Token ids, a batch of them with any lengths, or a tokenizer's output.
+            temperature: By default 0, for the likeliest token; or 1 with `top_k` or `top_p`.
             seed: By default a new one for each call.
             stop: One token or several. A sequence ends with the first of them, which it includes.
             stream: Gives an iterator of tokens; for a batch, of (the prompt's index, token).

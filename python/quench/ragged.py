@@ -34,7 +34,8 @@ def _sequences(value: Any) -> list[Any]:
         or (offsets[1:] < offsets[:-1]).any()
     ):
         raise InputError(
-            f"the offsets must be integers that rise from 0 to the number of values, {len(value.values)}"
+            "the offsets must be integers that rise from 0 to the number of values, "
+            f"{len(value.values)}"
         )
     return [value.values[start:end] for start, end in pairwise(offsets.tolist())]
 
@@ -43,7 +44,8 @@ def _padded(sequences: Sequence[Any], longest: int, info: TensorInfo) -> Any:
     parts = [np.asarray(on_host(sequence)) for sequence in sequences if len(sequence) > 0]
     if len({part.shape[1:] for part in parts}) > 1:
         raise InputError(f'the sequences of "{info.name}" differ in more than their length')
-    like = np.concatenate(parts) if parts else np.zeros((0, *info.shape[2:]), _zero_type(info))  # type: ignore[arg-type]
+    inner = [size if isinstance(size, int) else 1 for size in info.shape[2:]]
+    like = np.concatenate(parts) if parts else np.zeros((0, *inner), _zero_type(info))
     padded = np.zeros((len(sequences), longest, *like.shape[1:]), like.dtype)
     padded[np.arange(longest) < np.array([len(x) for x in sequences], int)[:, None]] = like
     return padded

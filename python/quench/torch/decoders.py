@@ -123,7 +123,7 @@ def _export(module: Any) -> Source:
         optional={"return_dict": True, "use_cache": False, _cache_keyword(module): None},
         result=Structure(only_logits),
     )
-    defaults = options_for([], []) | {"dim": {}}
+    defaults: dict[str, Any] = options_for([], []) | {"dim": {}}
     if module.device.type == "cuda":
         defaults |= {"target": "cuda", "device": str(module.device)}
     if context := getattr(module.config, "max_position_embeddings", None):
