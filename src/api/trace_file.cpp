@@ -1,4 +1,5 @@
 // Recorded runs in Chrome's trace format.
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cmath>

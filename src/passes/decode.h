@@ -28,7 +28,7 @@ struct DecodeOptions {
 std::optional<size_t> find_logits(const Graph& graph);
 
 // Fails unless the model has logits, and a present for each past.
-DecodeStep decode_step(const Graph& graph, const DecoderInputs& inputs,
+DecodeStep decode_step(const Graph& whole, const DecoderInputs& inputs,
                        const DecodeOptions& options);
 
 }  // namespace quench
