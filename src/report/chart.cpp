@@ -109,7 +109,7 @@ struct Frame {
     if (point.reach) html += stroke("line", x(point.reach->first), up, x(point.reach->second), up);
     if (point.note.empty()) return html;
     const bool is_right = across > kWidth * 0.7;
-    return html + label(across + (is_right ? -10 : 10), up < kTop + 30 ? up + 22 : up - 10,
+    return html + label(across + (is_right ? -10 : 10), up - 10,
                         is_right ? "class=note text-anchor=end" : "class=note", point.note);
   }
 
