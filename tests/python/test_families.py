@@ -125,5 +125,5 @@ def test_torchvisions_vit_in_int8_by_both_routes(device):
     assert model.report.weighted_share == 1
     fast = torch.compile(module, backend="quench", options={"strict": True, **options})
     expected, direct = module(x).cpu(), model(x).cpu()
-    assert 25 < snr(direct, expected) < 50
+    assert 23 < snr(direct, expected) < 50  # About 29, but 25 within the bounds of plain AVX2.
     assert snr(fast(x).cpu(), expected) == pytest.approx(snr(direct, expected), abs=1.5)
