@@ -119,11 +119,12 @@ def test_torchvisions_vit_in_int8_by_both_routes(device):
     module = torchvision.models.vit_b_16().eval().to(device)
     torch.nn.init.normal_(module.heads.head.weight, std=0.02)
     x = torch.randn(1, 3, 224, 224, device=device)
-    options = {"quant": "int8", "tune": "off"}
+    # The form of int8, and so its SNR, would otherwise follow the machine.
+    options = {"quant": "int8", "tune": "off", "target": "cpu:dot" if device == "cpu" else "cuda"}
     model = quench.compile(module, x, **options)
     assert model.report.quantized_products == model.report.products
     assert model.report.weighted_share == 1
     fast = torch.compile(module, backend="quench", options={"strict": True, **options})
     expected, direct = module(x).cpu(), model(x).cpu()
-    assert 23 < snr(direct, expected) < 50  # About 29, but 25 within the bounds of plain AVX2.
+    assert 25 < snr(direct, expected) < 50
     assert snr(fast(x).cpu(), expected) == pytest.approx(snr(direct, expected), abs=1.5)
