@@ -1,12 +1,12 @@
 """What sets a static range and what must not, and files of statistics."""
 
-import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import CHECKOUT, Quench, RefusedError, snr
+from conftest import PROGRAM, Quench, RefusedError, snr
 from encoders import SPELLINGS, VOCABULARY, text_encoder
 from small_networks import Network, Trial, network, normal, reference
 
@@ -164,19 +164,19 @@ def test_flags_that_make_no_sense_are_wrong_usage(
     assert not trial.file.exists()
 
 
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def peak_memory(*arguments: str | Path) -> int:
-    """In kilobytes, without what the test itself held when it forked."""
-    program = Path(os.environ.get("QUENCH", CHECKOUT / "build" / "quench"))
-    peak = 0
-    with subprocess.Popen([program, *arguments, "--quiet"]) as process:
-        while process.poll() is None:
-            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
-                peak = int(line.split()[1]) if line.startswith("VmHWM") else peak
-    assert process.returncode == 0
-    return peak
+    """In kilobytes. A process inherits the peak of its parent, so a small one starts it."""
+    return int(subprocess.check_output([sys.executable, "-S", "-c", MEASURE, PROGRAM, *arguments]))
 
 
-@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="there is no /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units")
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 def test_memory_does_not_grow_with_the_file(quench: Quench, tmp_path: Path, save: object) -> None:
     def build(n: Network) -> None:
