@@ -76,10 +76,12 @@ class Parser {
         ->add_option("--why", arguments_.why, "why a node or a module was not fused or quantized")
         ->type_name("NAME");
 
-    add_command("export", "Write a model as standard ONNX")
-        ->add_option("-o,--output", arguments_.output, "the .onnx file to write")
+    CLI::App* to_onnx = add_command("export", "Write a model as standard ONNX");
+    to_onnx->add_option("-o,--output", arguments_.output, "the .onnx file to write")
         ->required()
         ->type_name("FILE");
+    to_onnx->add_flag("--matmul-nbits", arguments_.matmul_nbits,
+                      "write 4-bit products as ONNX Runtime's MatMulNBits");
 
     app_.add_subcommand("doctor", "Show the instruction sets, GPUs and libraries that were found")
         ->add_flag("--json", arguments_.json, "print one JSON object");

@@ -26,6 +26,7 @@ struct Arguments {
   std::string compile_flag;
   int threads = 0;
   bool layers = false;
+  bool matmul_nbits = false;
   bool json = false;
   bool quiet = false;
 };

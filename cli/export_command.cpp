@@ -13,7 +13,8 @@ void export_command(const Arguments& arguments, Console& console) {
   // Kernels leave no trace in the result, so choosing them would be wasted time.
   Arguments untuned = arguments;
   untuned.compile.tune = "off";
-  const ExportReport report = export_onnx(open_model(untuned, console), arguments.output);
+  const ExportReport report = export_onnx(open_model(untuned, console), arguments.output,
+                                          {.matmul_nbits = arguments.matmul_nbits});
   console.end_progress();
   if (arguments.json) {
     Json object = {

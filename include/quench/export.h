@@ -1,4 +1,4 @@
-// Writing a model as standard ONNX.
+// Writing a model as ONNX.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,9 @@ struct ExportOptions {
   // A model of more bytes keeps its weights beside it, in a file whose name ends in ".data".
   // The default is the most that protocol buffers can read.
   size_t largest_file = INT32_MAX;
+  // Products with 4-bit weights become com.microsoft's MatMulNBits, which ONNX Runtime runs fast.
+  // Otherwise they are a blocked DequantizeLinear and a MatMul, and the file is standard ONNX.
+  bool matmul_nbits = false;
 };
 
 struct ExportReport {

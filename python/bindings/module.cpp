@@ -136,8 +136,9 @@ void define_model(nb::module_& module) {
              return without_gil([&] { return self.model().save(path); });
            })
       .def("export",
-           [](const SharedModel& self, const fs::path& path) {
-             without_gil([&] { return export_onnx(self.model(), path); });
+           [](const SharedModel& self, const fs::path& path, bool matmul_nbits) {
+             without_gil(
+                 [&] { return export_onnx(self.model(), path, {.matmul_nbits = matmul_nbits}); });
            })
       .def_prop_ro("inputs",
                    [](const SharedModel& self) { return to_python(self.model().inputs()); })

@@ -148,9 +148,12 @@ class Model:
         """Writes a .qnch file. `path` is replaced only once the new file is whole."""
         self._core.save(path)
 
-    def export(self, path: StrPath) -> None:
-        """Writes standard ONNX, with QuantizeLinear and DequantizeLinear."""
-        self._core.export(path)
+    def export(self, path: StrPath, *, matmul_nbits: bool = False) -> None:
+        """Writes standard ONNX, with QuantizeLinear and DequantizeLinear.
+
+        With `matmul_nbits`, products with 4-bit weights are ONNX Runtime's MatMulNBits instead.
+        """
+        self._core.export(path, matmul_nbits)
 
     def steps(self, inputs: Mapping[str, Any] | None = None) -> list[Step]:
         """The kernel launches of one call on these inputs, or on small generated ones."""

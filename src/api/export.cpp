@@ -3,6 +3,8 @@
 #include "api/model_state.h"
 #include "lower/target.h"
 #include "onnx/export/export.h"
+#include "passes/nibble_rules.h"
+#include "passes/pipeline.h"
 
 namespace quench {
 
@@ -10,7 +12,10 @@ ExportReport export_onnx(const Model& model, const std::filesystem::path& path,
                          const ExportOptions& options) {
   const ModelFile& file = model.state().file;
   const bool lacks_dot_products = target_named(file.target).chain_bounded;
-  return onnx::write_model(onnx::draft_model(file.graph, lacks_dot_products), path, options);
+  Pipeline pipeline(file.graph);
+  if (options.matmul_nbits)
+    pipeline.run("multiply_nibbles", {{"multiply_nibbles", multiply_nibbles}});
+  return onnx::write_model(onnx::draft_model(pipeline.graph(), lacks_dot_products), path, options);
 }
 
 }  // namespace quench

@@ -201,6 +201,84 @@ def test_mat_mul_n_bits_rounds_activations_where_the_model_allows(quench):
     assert 40 < snr(quench.run(compiled, {"x": x})["y"], exact) < 55
 
 
+def exported_as_n_bits(quench, source, path):
+    quench("export", source, "--matmul-nbits", "-o", path)
+    exported = onnx.load(path)
+    onnx.checker.check_model(exported, full_check=True)
+    return exported
+
+
+def operators(model):
+    return [node.op_type for node in model.graph.node if node.op_type != "Identity"]
+
+
+@pytest.mark.parametrize("group", [32, 128])
+@pytest.mark.parametrize(("rows", "depth", "columns"), SHAPES)
+def test_export_as_mat_mul_n_bits(quench, tmp_path, rows, depth, columns, group):
+    source = quench.save(linear(normal(depth, columns)))
+    compiled = quench.compile(source, "--quant", "int4", f"--group={group}")
+    exported = exported_as_n_bits(quench, compiled, tmp_path / "out.onnx")
+    assert operators(exported) == ["MatMulNBits"]
+    # Rounding activations, as each runtime does in its own way, leaves these as they are.
+    identity = np.eye(depth, dtype=np.float32)
+    weights = by_onnx_runtime(exported, identity)
+    np.testing.assert_allclose(quench.run(compiled, {"x": identity})["y"], weights, atol=1e-5)
+    x = normal(rows, depth)
+    got = quench.run(compiled, {"x": x})["y"]
+    assert rows == 0 or snr(got, by_onnx_runtime(exported, x)) > 38
+    np.testing.assert_allclose(quench.run(tmp_path / "out.onnx", {"x": x})["y"], got, atol=1e-4)
+    assert columns == 1 or kernels(quench, tmp_path / "out.onnx")[0].startswith("int4")
+
+
+@pytest.mark.parametrize(("depth", "block"), [(96, 32), (200, 128), (512, 256)])
+@pytest.mark.parametrize("zero_points", [None, "packed"])
+def test_mat_mul_n_bits_is_exported_as_it_came(quench, tmp_path, depth, block, zero_points):
+    model, x = n_bits(depth, 40, 4, block, zero_points), normal(6, depth)
+    exported = exported_as_n_bits(quench, quench.save(model), tmp_path / "out.onnx")
+    assert operators(exported) == ["MatMulNBits", "Add"]
+    assert snr(by_onnx_runtime(exported, x), by_onnx_runtime(model, x)) > 100
+
+
+@pytest.mark.parametrize("block", [96, 512])
+def test_groups_that_mat_mul_n_bits_lacks_stay_dequantize_linear(quench, tmp_path, block):
+    q = np.random.default_rng(0).integers(16, size=(2 * block, 21)).astype(ml_dtypes.uint4)
+    nodes = [
+        helper.make_node("DequantizeLinear", ["q", "scales"], ["w"], axis=0, block_size=block),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    model, x = model_of(nodes, len(q), q=q, scales=normal(2, 21)), normal(5, len(q))
+    exported = exported_as_n_bits(quench, quench.save(model), tmp_path / "out.onnx")
+    assert operators(exported) == ["DequantizeLinear", "MatMul"]
+    assert [entry.domain for entry in exported.opset_import] == [""]
+    assert snr(by_onnx_runtime(exported, x), by_onnx_runtime(model, x)) > 100
+
+
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_a_network_with_mat_mul_n_bits_runs_in_onnx_runtime(quench, tmp_path, precision):
+    source = quench.save(encoders.image_classifier(encoders.Dynamo()).model)
+    compiled = tmp_path / "m.qnch"
+    flags = ["--quant", "int4", "--precision", precision, "--json"]
+    report = json.loads(quench("compile", source, "-o", compiled, *flags))
+    exported = exported_as_n_bits(quench, compiled, tmp_path / "out.onnx")
+    assert operators(exported).count("MatMulNBits") == report["products_in_4_bits"]
+    inputs = {exported.graph.input[0].name: normal(8, *encoders.IMAGE)}
+    expected = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, inputs)[0]
+    for model in (compiled, tmp_path / "out.onnx"):
+        assert snr(quench.run(model, inputs)[exported.graph.output[0].name], expected) > 30
+
+
+@pytest.mark.parametrize("flags", [[], ["--matmul-nbits"]])
+def test_shared_weights_are_exported_once(quench, tmp_path, flags):
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["a"]),
+        helper.make_node("Tanh", ["a"], ["b"]),
+        helper.make_node("MatMul", ["b", "w"], ["y"]),
+    ]
+    source = quench.save(model_of(nodes, 256, w=normal(256, 256)))
+    quench("export", source, "--quant", "int4", *flags, "-o", tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").stat().st_size * 8 / 256**2 < 6
+
+
 @pytest.mark.parametrize("kind", [ml_dtypes.int4, ml_dtypes.uint4])
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize("has_zero_points", [False, True])

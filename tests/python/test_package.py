@@ -23,6 +23,14 @@ def linear():
     return quench.compile(models.linear(), threads=2)
 
 
+def test_4_bit_products_are_exported_in_either_form(tmp_path):
+    model = quench.compile(models.linear(), quant="int4")
+    for options, operator in [({}, "DequantizeLinear"), ({"matmul_nbits": True}, "MatMulNBits")]:
+        model.export(path := tmp_path / "out.onnx", **options)
+        assert onnx.load(path).graph.node[0].op_type == operator
+        assert snr(quench.compile(path)(samples(8)), samples(8) @ WEIGHTS) > 20
+
+
 def test_importing_it_imports_neither_torch_nor_onnx():
     code = "import sys, quench; print(sorted({'torch', 'onnx'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

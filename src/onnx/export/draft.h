@@ -11,6 +11,9 @@
 
 namespace quench::onnx {
 
+// The only operator that is written outside the standard domain.
+inline constexpr std::string_view kMatMulNBits = "MatMulNBits";
+
 struct DraftGraph;
 
 struct DraftAttribute {
@@ -44,6 +47,7 @@ struct DraftModel {
   int64_t opset = 0;
   // The names of those that are written as uint4.
   std::set<std::string> nibbles = {};
+  bool has_matmul_nbits = false;
 };
 
 }  // namespace quench::onnx

@@ -42,6 +42,7 @@ Placed emit(Emitter& e, Value x) {
   if (is_any<Reduce, Softmax, LayerNorm>(op)) return emit_row_op(e, x);
   if (is_any<Pool>(op)) return emit_pool(e, x);
   if (is_any<MatMul, Conv>(op)) return emit_product(e, x);
+  if (is_any<GroupedMatMul>(op)) return emit_grouped_product(e, x);
   if (is_any<Quantize, Dequantize>(op)) return emit_scaled(e, x, e.order_of(x.operand(0)));
   if (is_any<Host>(op)) return emit_routine(e, x);
   fail(ErrorCode::kUnsupported, "ONNX has no operator for {}", name_of(op));
@@ -145,23 +146,20 @@ std::string Emitter::converted(const std::string& name, DType from, DType to) {
   return add("Cast", {name}, {{"to", data_type_of(to)}});
 }
 
-std::string Emitter::constant(const Tensor& tensor) {
-  constexpr size_t kMostCompared = 256;
-  if (tensor.dtype() == DType::kE4M3) need_opset(kFloat8Opset);
-  std::string key = fmt::format("{}{}", name_of(tensor.dtype()), to_string(tensor.shape()));
-  if (tensor.byte_size() > kMostCompared) {
-    key += fmt::format("{}", static_cast<const void*>(tensor.data()));
-  } else if (tensor.size() > 0) {
-    key.append(reinterpret_cast<const char*>(tensor.data()), tensor.byte_size());
-  }
-  std::string& known = shared_.known_constants[key];
-  if (known.empty()) shared_.constants.push_back({known = new_name(), tensor});
+std::string Emitter::initializer(const Tensor& tensor, std::string_view type) {
+  const Tensor& first = shared_.pool.first_like(tensor);
+  std::string& known = shared_.known_constants[{type, &first}];
+  if (known.empty()) shared_.constants.push_back({known = new_name(), first});
   return known;
 }
 
+std::string Emitter::constant(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kE4M3) need_opset(kFloat8Opset);
+  return initializer(tensor, name_of(tensor.dtype()));
+}
+
 std::string Emitter::nibbles(const Tensor& bytes) {
-  shared_.constants.push_back({new_name(), bytes});
-  return *shared_.nibbles.insert(shared_.constants.back().name).first;
+  return *shared_.nibbles.insert(initializer(bytes, "u4")).first;
 }
 
 std::string Emitter::scalar(DType dtype, double number) {
@@ -180,7 +178,8 @@ Emitter::Names Emitter::add_node(std::string_view type, Names inputs, Attributes
   Names results(outputs);
   for (std::string& result : results) result = new_name();
   // Layers keep their names, so that they can be found again.
-  const bool is_layer = type == "Conv" || type == "MatMul" || type == "Gemm";
+  const bool is_layer =
+      type == "Conv" || type == "MatMul" || type == "Gemm" || type == kMatMulNBits;
   std::string label = is_layer ? source_ : "";
   while (label.empty() || !shared_.names.insert(label).second)
     label = fmt::format("{}/{}_{}", source_, type, ++shared_.count);

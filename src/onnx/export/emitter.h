@@ -8,6 +8,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/tensor_pool.h"
 #include "ir/builder.h"
 #include "onnx/export/draft.h"
 
@@ -29,8 +30,11 @@ struct Shared {
   int64_t opset = 0;
   std::vector<NamedTensor> constants = {};
   std::set<std::string> nibbles = {};
-  // The names of small constants by their contents, and of others by their address.
-  std::map<std::string, std::string> known_constants = {};
+  bool has_matmul_nbits = false;
+  // Layers and branches that share weights each make a copy of them to write.
+  TensorPool pool = {};
+  // The names of constants by their type, and their address in the pool.
+  std::map<std::pair<std::string_view, const Tensor*>, std::string> known_constants = {};
   // Those of the model's inputs and outputs, and of its nodes.
   std::set<std::string> names = {};
   int64_t count = 0;
@@ -56,6 +60,7 @@ class Emitter {
   void declare_input(Value x, const std::string& name);
   void declare_output(Value x, const std::string& output);
   void emit_nodes();
+  bool is_body() const { return outer_ != nullptr; }
   DraftGraph& draft() { return draft_; }
   DraftGraph finish() { return std::move(draft_); }
 
@@ -94,6 +99,7 @@ class Emitter {
 
   // In this graph's table, or else in that of one around it.
   const std::string* find(Table Emitter::* table, const std::string& key) const;
+  std::string initializer(const Tensor& tensor, std::string_view type);
   std::string formula(const Dim& dim);
   std::string formula(const Atom& atom);
 
@@ -132,6 +138,7 @@ Placed emit_cast(Emitter& e, Value x);
 Placed emit_row_op(Emitter& e, Value x);
 Placed emit_pool(Emitter& e, Value x);
 Placed emit_product(Emitter& e, Value x);
+Placed emit_grouped_product(Emitter& e, Value x);
 Placed emit_routine(Emitter& e, Value x);
 // A Quantize or a Dequantize, with its result in that order.
 Placed emit_scaled(Emitter& e, Value x, const Extents& order);

@@ -55,7 +55,8 @@ DraftModel draft_model(const Graph& graph, bool lacks_dot_products) {
     std::set<std::string> needed;
     prune(draft, needed);
     std::erase_if(shared.constants, [&](const NamedTensor& c) { return !needed.contains(c.name); });
-    return {std::move(draft), std::move(shared.constants), opset, std::move(shared.nibbles)};
+    return {std::move(draft), std::move(shared.constants), opset, std::move(shared.nibbles),
+            shared.has_matmul_nbits};
   }
 }
 

@@ -7,7 +7,7 @@
 namespace quench::onnx {
 
 // At the lowest opset that serves. For CPUs that lack dot products, weights whose pairs would
-// saturate ONNX Runtime's u8 by i8 kernel are written as u8.
+// saturate ONNX Runtime's u8 by i8 kernel are written as u8. A GroupedMatMul is a MatMulNBits.
 DraftModel draft_model(const Graph& graph, bool lacks_dot_products);
 
 ExportReport write_model(const DraftModel& model, const std::filesystem::path& path,

@@ -93,6 +93,11 @@ class Product {
     }
     const bool rectifies = take_gain();
     Emitter::Names inputs = {e_.widened(x_, order_, dtype), weights(dtype)};
+    // ONNX Runtime would fuse a weight-only product, and then fail to find its weights in the outer
+    // graph. A Reshape that changes nothing keeps the two nodes apart.
+    if (e_.is_body() && !conv_ && weights_.as<Dequantize>() != nullptr &&
+        x_.as<Dequantize>() == nullptr)
+      inputs[1] = e_.add("Reshape", {inputs[1], e_.sizes(weights_.shape())});
     if (bias_) inputs.push_back(bias());
     std::string y = e_.add(conv_ ? "Conv" : bias_ ? "Gemm" : "MatMul", inputs, attributes());
     if (rectifies) y = e_.add("Relu", {y});

@@ -1,6 +1,7 @@
 #include "onnx/export/rewrites.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -21,6 +22,14 @@ using Operands = std::span<const Value>;
 
 Value spelled(const MatMul& op, Operands operands) {
   return spelled_product(op, operands[0], operands[1]);
+}
+
+// MatMulNBits has groups that are powers of two, up to a limit.
+Value spelled(const GroupedMatMul& op, Operands operands) {
+  constexpr int64_t kLargestGroup = 256;
+  const bool fits =
+      std::has_single_bit(static_cast<uint64_t>(op.group)) && op.group <= kLargestGroup;
+  return fits ? Value() : decompose(op, operands);
 }
 
 // Pads are attributes, and so must be constant.

@@ -17,6 +17,7 @@ using protozero::pbf_writer;
 constexpr size_t kLeastExternalBytes = 1024;
 // External data can then be mapped.
 constexpr int64_t kPage = 4096;
+constexpr const char* kMicrosoftDomain = "com.microsoft";
 
 template <class Write>
 std::string message(const Write& write) {
@@ -85,6 +86,7 @@ std::string node_fields(const DraftNode& node) {
     for (const std::string& output : node.outputs) out.add_string(2, output);
     out.add_string(3, node.name);
     out.add_string(4, std::string(node.type));
+    if (node.type == kMatMulNBits) out.add_string(7, kMicrosoftDomain);
     for (const DraftAttribute& attribute : node.attributes) {
       out.add_message(5, message([&](pbf_writer& fields) {
                         fields.add_string(1, std::string(attribute.name));
@@ -106,19 +108,24 @@ std::string graph_fields(const DraftGraph& graph, bool is_main) {
   });
 }
 
+std::string opset_import(const std::string& domain, int64_t version) {
+  return message([&](pbf_writer& out) {
+    out.add_string(1, domain);
+    out.add_int64(2, version);
+  });
+}
+
 // All but the graph.
-std::string model_fields(int64_t opset) {
+std::string model_fields(const DraftModel& model) {
   constexpr int64_t kFirstVersion = 7;
   // The opsets that came with each later version of the format.
   constexpr int64_t kRises[] = {15, 19, 21, 23, 24, 25};
   return message([&](pbf_writer& out) {
-    out.add_int64(1, kFirstVersion + (std::ranges::upper_bound(kRises, opset) - kRises));
+    out.add_int64(1, kFirstVersion + (std::ranges::upper_bound(kRises, model.opset) - kRises));
     out.add_string(2, "quench");
     out.add_string(3, QUENCH_VERSION);
-    out.add_message(8, message([&](pbf_writer& fields) {
-                      fields.add_string(1, "");
-                      fields.add_int64(2, opset);
-                    }));
+    out.add_message(8, opset_import("", model.opset));
+    if (model.has_matmul_nbits) out.add_message(8, opset_import(kMicrosoftDomain, 1));
   });
 }
 
@@ -183,9 +190,7 @@ ExportReport write_model(const DraftModel& model, const std::filesystem::path& p
                          const ExportOptions& options) {
   ExportReport report = {model.opset, 0, {}};
   Contents contents(model, "");
-  const auto head = [&] {
-    return model_fields(model.opset) + field_header(7, contents.graph.size());
-  };
+  const auto head = [&] { return model_fields(model) + field_header(7, contents.graph.size()); };
   std::optional<AtomicFile> data;
   if (head().size() + contents.graph.size() > options.largest_file) {
     report.data_file = path.string() + ".data";
