@@ -18,6 +18,7 @@
 #include "lower/target.h"
 #include "onnx/import.h"
 #include "passes/freeze.h"
+#include "passes/share_constants.h"
 #include "runtime/sample_inputs.h"
 #include "search/recipe.h"
 
@@ -83,6 +84,7 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
   begin_stage(options, "fusing");
   finish_graph(pipeline, job);
   copy_borrowed_constants(pipeline, onnx);
+  share_constants(pipeline);
   // What lowering declines depends on the device, and explain() finds it anew.
   ModelFile file = {
       pipeline.finish(), target.name,   quant_name(job), {}, source.frozen_inputs, precision, {},

@@ -136,7 +136,8 @@ void add_layers(const Model& model, const Model& reference, const Dataset& data,
         "reference model has no layer with the same weights and sizes",
         unpaired.size(), unpaired.size() + pairs.size(), label_of(unpaired[0]->sources)));
   } else if (pairs.empty()) {
-    evaluation.warnings.emplace_back("--layers lists nothing, as the model has no quantized layer");
+    evaluation.warnings.emplace_back(
+        "--layers lists nothing, as the model has no quantized layer outside branches and loops");
   }
 }
 

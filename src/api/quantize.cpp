@@ -1,6 +1,7 @@
 #include "api/quantize.h"
 
 #include "api/auto_quantize.h"
+#include "api/branches.h"
 #include "api/quantizer.h"
 #include "api/report.h"
 #include "api/stage.h"
@@ -18,28 +19,33 @@
 namespace quench {
 namespace {
 
-void add_nested_layers(const Graph& graph, std::vector<Layer>& layers) {
+void add_nested_layers(const Graph& graph, const QuantizedBranches& branches,
+                       std::vector<Layer>& layers) {
   for (const Node& node : graph.nodes) {
     for (const Graph* body : bodies_of(node.op)) {
-      for (Layer& layer : find_layers(*body)) {
-        if (!layer.was_quantized) layer.float_reason = "it is inside a branch or a loop";
+      const bool is_quantized = branches.contains(body);
+      for (Layer layer : is_quantized ? branches.at(body).layers : find_layers(*body)) {
+        if (!is_quantized && !layer.was_quantized)
+          layer.float_reason = "it is inside a branch or a loop";
         layers.push_back(std::move(layer));
       }
-      add_nested_layers(*body, layers);
+      add_nested_layers(*body, branches, layers);
     }
   }
 }
 
 void report_all_layers(const Graph& graph, std::vector<Layer> layers, const Bindings& sizes,
-                       Job& job) {
-  add_nested_layers(graph, layers);
+                       Job& job, const QuantizedBranches& branches = {}) {
+  add_nested_layers(graph, branches, layers);
   report_layers(layers, sizes, job.report);
   for (const Layer& layer : layers) job.remarks.push_back(remark_on(layer));
 }
 
 void report_model_as_it_came(const Graph& graph, Job& job) {
   std::vector<Layer> layers = find_layers(graph);
-  if (std::ranges::none_of(layers, &Layer::was_quantized)) return;
+  if (std::ranges::none_of(layers, &Layer::was_quantized) &&
+      std::ranges::none_of(find_layers_in_branches(graph), &Layer::was_quantized))
+    return;
   std::erase_if(layers, [](const Layer& layer) { return layer.kind == Layer::Kind::kTable; });
   for (Layer& layer : layers) {
     if (layer.is_to_be_quantized()) layer.float_reason = "it is float in the source";
@@ -102,13 +108,12 @@ const Scheme* as_applied(const Scheme* scheme, const Layer& layer, bool has_stat
   return &scheme_with(scheme->dtype, Scaling::kStatic);
 }
 
-Quantization by_recipe(const Graph& graph, const Recipe& recipe, Quantizer& quantizer, Job& job) {
+Quantization by_recipe(const Graph& graph, const Recipe& recipe, std::vector<const Scheme*> schemes,
+                       Quantizer& quantizer, Job& job) {
   const std::vector<Layer>& layers = quantizer.base().layers;
-  const std::vector<const Scheme*> schemes = about_recipe(job.options, [&] {
-    std::vector<const Scheme*> asked = schemes_for(recipe, layers);
+  about_recipe(job.options, [&] {
     for (size_t i = 0; i < layers.size(); ++i)
-      asked[i] = as_applied(asked[i], layers[i], has_statistics(job.options));
-    return asked;
+      schemes[i] = as_applied(schemes[i], layers[i], has_statistics(job.options));
   });
   if (recipe.lines.empty())
     job.report.warnings.emplace_back("the recipe names no layer, so all stay float");
@@ -152,18 +157,29 @@ void quantize(Pipeline& pipeline, Job& job) {
   if (is_int8 && !(scheme && scheme->is_4_bit) && !has_statistics(options))
     pipeline.run("equalize", equalize);
 
+  std::vector<Layer> layers = find_layers(graph);
+  const size_t outer_layers = layers.size();
+  std::ranges::move(find_layers_in_branches(graph), std::back_inserter(layers));
+  check_keep_float(options.keep_float, layers);
+
   Quantization quantization;
+  QuantizedBranches branches;
   if (options.quant == "auto") {
     quantization = search_schemes(graph, job);
   } else {
+    const std::vector<const Scheme*> schemes =
+        recipe ? about_recipe(options, [&] { return schemes_for(*recipe, layers); })
+               : std::vector(layers.size(), &scheme.value());
     Quantizer quantizer(graph, job.target, job.exact, options);
-    quantization = recipe ? by_recipe(graph, *recipe, quantizer, job)
+    quantization = recipe ? by_recipe(graph, *recipe, schemes, quantizer, job)
                           : in_one_scheme(scheme.value(), quantizer, job);
     report_quantization(quantization, quantizer.calibration(), job);
+    branches = quantize_branches(graph, std::span(schemes).subspan(outer_layers), job);
   }
   begin_stage(options, "quantizing");
-  report_all_layers(graph, quantization.layers, typical_sizes(graph, job.example), job);
+  report_all_layers(graph, quantization.layers, typical_sizes(graph, job.example), job, branches);
   pipeline.run("quantize", [&](const Graph& frozen) {
+    if (branches.contains(&frozen)) return insert_quantization(frozen, branches.at(&frozen));
     return &frozen == &graph ? insert_quantization(frozen, quantization) : frozen;
   });
 }

@@ -140,13 +140,16 @@ double total_macs(std::span<const Layer> layers, const Bindings& sizes) {
 
 void keep_float(std::span<const std::string> patterns, std::span<Layer> layers) {
   for (const std::string& pattern : patterns) {
-    bool matched = false;
     for (Layer& layer : layers) {
-      if (!layer.matches(pattern)) continue;
-      matched = true;
-      if (layer.is_to_be_quantized()) layer.float_reason = "--keep-float " + quote(pattern);
+      if (layer.is_to_be_quantized() && layer.matches(pattern))
+        layer.float_reason = "--keep-float " + quote(pattern);
     }
-    if (!matched) {
+  }
+}
+
+void check_keep_float(std::span<const std::string> patterns, std::span<const Layer> layers) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::none_of(layers, [&](const Layer& layer) { return layer.matches(pattern); })) {
       fail(ErrorCode::kInvalidArgument,
            "--keep-float {} matches no product or table\n`quench inspect` lists their names",
            quote(pattern));

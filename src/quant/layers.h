@@ -69,9 +69,10 @@ double total_macs(std::span<const Layer> layers, const Bindings& sizes);
 
 std::vector<Layer> find_layers(const Graph& graph);
 
-// Leaves float what matches one of these shell patterns for names of nodes and modules. Each must
-// match a layer.
+// Leaves float what matches one of these shell patterns for names of nodes and modules.
 void keep_float(std::span<const std::string> patterns, std::span<Layer> layers);
+// Fails unless each of them matches a layer.
+void check_keep_float(std::span<const std::string> patterns, std::span<const Layer> layers);
 
 // The weights [K, N] of an eligible product, and which input channel each of them meets.
 struct LayerWeights {

@@ -84,6 +84,25 @@ def test_decoding_follows_a_whole_call_in_every_scheme(options):
     assert np.mean(logits.argmax(1) == tokens) >= 0.9
 
 
+@pytest.mark.parametrize(
+    ("quant", "least"), [("none", 90), ("int8", 22), ("int8-weight", 25), ("fp8", 12), ("int4", 8)]
+)
+@pytest.mark.filterwarnings("ignore:.*no fast instruction", "error:.*copied")
+def test_a_merged_decoder_is_quantized_and_stores_its_weights_once(tmp_path, quant, least):
+    model = compiled("merged", quant=quant)
+    assert snr(model(TEXT[:2])[0], [logits_of(row) for row in TEXT[:2]]) > least
+    # The prompt takes one branch and each new token the other; a whole call takes the first.
+    tokens = model.generate(PROMPTS[0], 40)
+    logits = model(np.array([PROMPTS[0] + tokens]))[0][0, 4:-1]
+    assert np.mean(logits.argmax(1) == tokens) >= 0.9
+    model.save(tmp_path / "merged.qnch")
+    assert quench.load(tmp_path / "merged.qnch").generate(PROMPTS[0], 40) == tokens
+    compiled(quant=quant).save(tmp_path / "plain.qnch")
+    merged, plain = ((tmp_path / f"{form}.qnch").stat().st_size for form in ("merged", "plain"))
+    # The second branch's text takes 35 kB, and its weights would take more than 40 in any scheme.
+    assert merged < plain + 45_000
+
+
 def test_stop_tokens_end_each_sequence_alone():
     expected = [greedy(prompt, 12) for prompt in PROMPTS]
     stop = {expected[0][3], expected[2][7]}
