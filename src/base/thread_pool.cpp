@@ -61,10 +61,11 @@ ThreadPool::ThreadPool(int threads) {
          kMostThreads);
   }
   if (threads == 0) threads = available_threads();
+  shares_ = std::vector<Share>(threads);
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] {
-        while (await_tasks()) take_tasks(thread);
+        while (await_tasks(thread)) take_tasks(thread);
       });
     }
   } catch (const std::system_error& error) {
@@ -87,9 +88,14 @@ void ThreadPool::stop() {
 void ThreadPool::run(const Job& job) {
   job_ = job;
   unfinished_.store(job.count, std::memory_order_relaxed);
-  // Sequentially consistent, as is a sleeper's count: either it sees the tasks or we see it.
-  unclaimed_ = job.count;
-  if (sleepers_ > 0) {
+  const int64_t threads = std::ssize(shares_);
+  for (int64_t thread = 0, end = 0; thread < std::min(threads, job.count); ++thread) {
+    const int64_t count = job.count / threads + (thread < job.count % threads ? 1 : 0);
+    shares_[thread].end = end += count;
+    shares_[thread].unclaimed.store(count, std::memory_order_release);
+  }
+  // A sleeper changes the same count before it looks: either it sees its tasks or we see it.
+  if (sleepers_.fetch_add(0) > 0) {
     const std::lock_guard lock(mutex_);
     wake_.notify_all();
   }
@@ -99,21 +105,29 @@ void ThreadPool::run(const Job& job) {
   }
 }
 
-void ThreadPool::take_tasks(int thread) {
-  int64_t left = unclaimed_.load(std::memory_order_relaxed);
-  while (left > 0) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+int64_t ThreadPool::take_share(Share& share, int thread) {
+  int64_t taken = 0;
+  for (int64_t left = share.unclaimed.load(std::memory_order_relaxed); left > 0;) {
+    if (!share.unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
     if (busy_ != nullptr && busy_[thread].start == 0) busy_[thread].start = seconds_now();
-    job_.call(job_.state, job_.count - left, thread);
+    job_.call(job_.state, share.end - left, thread);
     if (busy_ != nullptr) busy_[thread].end = seconds_now();
-    unfinished_.fetch_sub(1, std::memory_order_release);
-    left = unclaimed_.load(std::memory_order_relaxed);
+    ++taken;
+    left = share.unclaimed.load(std::memory_order_relaxed);
+  }
+  return taken;
+}
+
+void ThreadPool::take_tasks(int thread) {
+  for (size_t i = 0; i < shares_.size(); ++i) {
+    const int64_t taken = take_share(shares_[(thread + i) % shares_.size()], thread);
+    if (taken > 0 && unfinished_.fetch_sub(taken, std::memory_order_release) == taken) return;
   }
 }
 
 // False once the pool is stopping.
-bool ThreadPool::await_tasks() {
-  const auto ready = [this] { return unclaimed_ > 0 || stopping_; };
+bool ThreadPool::await_tasks(int thread) {
+  const auto ready = [&] { return shares_[thread].unclaimed > 0 || stopping_; };
   Stopwatch waited;
   for (int spins = 0; !ready(); spins = (spins + 1) % 256) {
     relax(spins);

@@ -26,7 +26,8 @@ class ThreadPool {
   int threads() const { return static_cast<int>(workers_.size()) + 1; }
 
   // Calls task(index, thread) for each index below `count`; `thread` is below threads().
-  // Tasks start in order of index and must not throw.
+  // Each thread has an even share of neighbouring indices, so that one step finds in its cache what
+  // the last left there. It takes them in order, and then helps others. Tasks must not throw.
   template <class Task>
   void parallel_for(int64_t count, const Task& task) {
     if (count <= 1 || workers_.empty()) {
@@ -49,15 +50,22 @@ class ThreadPool {
     void (*call)(const void* state, int64_t index, int thread) = nullptr;
   };
 
+  struct alignas(64) Share {
+    std::atomic<int64_t> unclaimed = 0;
+    // Like job_.
+    int64_t end = 0;
+  };
+
   void run(const Job& job);
   void take_tasks(int thread);
-  bool await_tasks();
+  int64_t take_share(Share& share, int thread);
+  bool await_tasks(int thread);
   void stop();
 
   // Read only by a thread that has claimed a task, which keeps the job from ending.
   Job job_;
   Interval* busy_ = nullptr;
-  alignas(64) std::atomic<int64_t> unclaimed_ = 0;
+  std::vector<Share> shares_;
   // Tasks, not threads: a worker that the system has put aside delays nobody unless it holds one.
   alignas(64) std::atomic<int64_t> unfinished_ = 0;
   alignas(64) std::atomic<int> sleepers_ = 0;
