@@ -45,6 +45,7 @@ class Parser {
     add_list(bench, "--input", arguments_.input, "the inputs of one call; default: generated",
              "DATA");
     add_count(bench, "--runs", arguments_.runs, "default: as many as take two seconds");
+    add_count(bench, "--sessions", arguments_.sessions, "run this many at once, for throughput");
 
     CLI::App* profile = add_command("profile", "Time each step, against this machine's ceilings");
     add_list(profile, "--input", arguments_.input, "the inputs of one call; default: generated",

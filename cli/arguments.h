@@ -20,6 +20,7 @@ struct Arguments {
   std::vector<std::string> calib;
   std::optional<int64_t> batch;
   std::optional<int64_t> runs;
+  std::optional<int64_t> sessions;
   // All but its data and its progress.
   CompileOptions compile;
   // The first flag that was given and has a meaning only when compiling.

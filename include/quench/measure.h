@@ -21,7 +21,10 @@ Record run(const Model& model, const Dataset& data, const RunOptions& options = 
 struct BenchmarkOptions {
   // By default, as many as take about two seconds, and at least five.
   std::optional<int64_t> runs;
+  // Of each session. By default the sessions share out those that are available.
   int threads = 0;
+  // Those that run at once, each making `runs` calls.
+  int sessions = 1;
 };
 
 struct Timing {
@@ -34,9 +37,13 @@ struct Timing {
   int64_t macs = 0;
   // On a GPU: the median time of a call whose inputs and outputs are in the host's memory.
   std::optional<double> host_median_ms = {};
+  int sessions = 1;
+  // By all sessions together.
+  double runs_per_second = 0;
 };
 
-// Times single calls, after warming up. On a GPU it is the device's time, with the inputs there.
+// Times single calls, after warming up. On a GPU it is the device's time, with the inputs there;
+// but several sessions are timed from and to the host's memory.
 Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options = {});
 
 struct EvaluationOptions {

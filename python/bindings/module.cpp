@@ -162,13 +162,12 @@ void define_model(nb::module_& module) {
       .def(
           "benchmark",
           [](const SharedModel& self, const std::optional<nb::dict>& inputs,
-             std::optional<int64_t> runs) {
+             std::optional<int64_t> runs, int sessions) {
             const Record record = given_or_generated(self, inputs);
-            return to_python(without_gil([&] {
-              return benchmark(self.model(), record, {.runs = runs, .threads = self.threads()});
-            }));
+            return to_python(without_gil(
+                [&] { return benchmark(self.model(), record, {runs, self.threads(), sessions}); }));
           },
-          nb::arg().none(), nb::arg().none())
+          nb::arg().none(), nb::arg().none(), nb::arg())
       .def(
           "profile",
           [](const SharedModel& self, const std::optional<nb::dict>& inputs,

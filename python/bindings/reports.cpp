@@ -138,6 +138,7 @@ nb::dict to_python(const CompileReport& report) {
 nb::dict to_python(const Timing& timing) {
   Fields fields;
   fields("median_ms", timing.median_ms)("min_ms", timing.min_ms)("p90_ms", timing.p90_ms);
+  fields("sessions", timing.sessions)("runs_per_second", timing.runs_per_second);
   return fields("runs", timing.runs)("threads", timing.threads)("host_median_ms",
                                                                 timing.host_median_ms)
       .dict;

@@ -15,10 +15,17 @@ from quench.reports import Estimate, Evaluation, LayerAgreement, OutputAgreement
 from quench.samples import Record, dataset_of, record_of
 
 
-def benchmark(model: Model, inputs: Any = None, *, runs: int | None = None) -> Timing:
-    """Times single calls after warming up: by default on generated inputs, for two seconds."""
+def benchmark(
+    model: Model, inputs: Any = None, *, runs: int | None = None, sessions: int = 1
+) -> Timing:
+    """Times single calls after warming up: by default on generated inputs, for two seconds.
+
+    Args:
+        sessions: How many run at once, each with the model's `threads`, or else with its share of
+            those available. On a GPU, several are timed from and to the host's memory.
+    """
     record = None if inputs is None else record_of(inputs, model.inputs)
-    return Timing(**model._core.benchmark(record, runs))
+    return Timing(**model._core.benchmark(record, runs, sessions))
 
 
 def evaluate(

@@ -118,6 +118,9 @@ class Timing:
     threads: int
     host_median_ms: float | None
     """On a GPU, of a call whose inputs and outputs are in the host's memory."""
+    sessions: int
+    runs_per_second: float
+    """By all sessions together."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <deque>
+#include <future>
+#include <numeric>
 
 #include "api/trace_state.h"
 #include "base/fail.h"
@@ -18,6 +21,7 @@ constexpr int64_t kFewestDefaultRuns = 5;
 constexpr int64_t kMostDefaultRuns = 10'000;
 // A device is given calls in a row, so that it never waits for the host.
 constexpr int64_t kCallsInARow = 50;
+constexpr int kMostSessions = 256;
 constexpr size_t kTracedRuns = 3;
 // Of all runs that a profile keeps.
 constexpr size_t kMostEvents = 200'000;
@@ -48,7 +52,9 @@ Timing summarize(std::span<const double> times) {
   return {.median_ms = (times[(count - 1) / 2] + times[count / 2]) / 2,
           .min_ms = times[0],
           .p90_ms = times[(count * 9 + 9) / 10 - 1],
-          .runs = std::ssize(times)};
+          .runs = std::ssize(times),
+          .runs_per_second =
+              1e3 * static_cast<double>(count) / std::accumulate(times.begin(), times.end(), 0.0)};
 }
 
 Timing time_on_device(Runner& runner, std::span<const Tensor> inputs, std::optional<int64_t> runs) {
@@ -73,6 +79,68 @@ std::vector<double> call_from_host(Runner& runner, std::span<const Tensor> input
 
 void check_runs(std::optional<int64_t> runs) {
   if (runs && *runs < 1) fail(ErrorCode::kInvalidArgument, "cannot time {} runs", *runs);
+}
+
+Timing time_one_session(const Model::State& model, std::span<const Tensor> inputs,
+                        const BenchmarkOptions& options) {
+  Runner runner(model.plan, model.choices, options.threads, cuda::nvtx_marker());
+  const Calls from_host = [&](int64_t /*most*/) { return call_from_host(runner, inputs); };
+  Timing timing;
+  if (runner.queue() == nullptr) {
+    timing = summarize(milliseconds_of(from_host, options.runs, kDefaultSeconds));
+  } else {
+    runner.run(inputs);
+    const TimingLock lock;
+    timing = time_on_device(runner, inputs, options.runs);
+    timing.host_median_ms = summarize(milliseconds_of(from_host, {}, kSecondsFromHost)).median_ms;
+  }
+  timing.threads = runner.threads();
+  return timing;
+}
+
+// One that has its runs goes on until all have theirs, so that none is timed on an idler machine.
+Timing time_sessions(const Model::State& model, std::span<const Tensor> inputs,
+                     const BenchmarkOptions& options) {
+  const int threads =
+      options.threads != 0 ? options.threads : std::max(available_threads() / options.sessions, 1);
+  std::deque<Runner> runners;
+  for (int i = 0; i < options.sessions; ++i)
+    runners.emplace_back(model.plan, model.choices, threads, cuda::nvtx_marker()).run(inputs);
+  std::atomic<int> finished = 0;
+  std::atomic<bool> has_failed = false;
+  const auto time_among_others = [&](Runner* runner) {
+    const Calls calls = [&](int64_t /*most*/) { return call_from_host(*runner, inputs); };
+    try {
+      std::vector<double> times = milliseconds_of(calls, options.runs, kDefaultSeconds);
+      for (++finished; finished < options.sessions && !has_failed;) calls(1);
+      return times;
+    } catch (...) {
+      has_failed = true;
+      throw;
+    }
+  };
+  std::vector<std::future<std::vector<double>>> results;
+  try {
+    for (Runner& runner : runners)
+      results.push_back(std::async(std::launch::async, time_among_others, &runner));
+  } catch (const std::system_error& error) {
+    has_failed = true;
+    fail(ErrorCode::kInvalidArgument, "cannot start {} sessions: {}", options.sessions,
+         error.what());
+  }
+  std::vector<double> all;
+  double runs_per_second = 0;
+  for (auto& result : results) {
+    const std::vector<double> times = result.get();
+    runs_per_second += summarize(times).runs_per_second;
+    all.insert(all.end(), times.begin(), times.end());
+  }
+  std::ranges::sort(all);
+  Timing timing = summarize(all);
+  timing.threads = threads;
+  timing.sessions = options.sessions;
+  timing.runs_per_second = runs_per_second;
+  return timing;
 }
 
 // Gives the median milliseconds of runs that are not recorded, which on a CPU take turns with those
@@ -105,20 +173,14 @@ double record_runs(Runner& runner, std::span<const Tensor> inputs, std::optional
 
 Timing benchmark(const Model& model, const Record& inputs, const BenchmarkOptions& options) {
   check_runs(options.runs);
-  const std::vector<Tensor> tensors = inputs_for(model, inputs);
-  Runner runner(model.state().plan, model.state().choices, options.threads, cuda::nvtx_marker());
-  const Calls from_host = [&](int64_t /*most*/) { return call_from_host(runner, tensors); };
-  Timing timing;
-  if (runner.queue() == nullptr) {
-    timing = summarize(milliseconds_of(from_host, options.runs, kDefaultSeconds));
-  } else {
-    runner.run(tensors);
-    const TimingLock lock;
-    timing = time_on_device(runner, tensors, options.runs);
-    timing.host_median_ms = summarize(milliseconds_of(from_host, {}, kSecondsFromHost)).median_ms;
+  if (options.sessions < 1 || options.sessions > kMostSessions) {
+    fail(ErrorCode::kInvalidArgument, "cannot time {} sessions; it takes 1 to {}", options.sessions,
+         kMostSessions);
   }
-  timing.threads = runner.threads();
-  for (const StepInfo& step : model.steps(inputs, runner.threads())) timing.macs += step.macs;
+  const std::vector<Tensor> tensors = inputs_for(model, inputs);
+  Timing timing = options.sessions > 1 ? time_sessions(model.state(), tensors, options)
+                                       : time_one_session(model.state(), tensors, options);
+  for (const StepInfo& step : model.steps(inputs, timing.threads)) timing.macs += step.macs;
   return timing;
 }
 

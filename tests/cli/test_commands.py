@@ -148,6 +148,15 @@ def test_bench_times_generated_or_given_inputs(
         assert timing["macs"] == SAMPLES * (UP.size + HEAD.size)
 
 
+def test_bench_runs_several_sessions_at_once(quench: Quench, compiled: Path) -> None:
+    flags = ("bench", compiled, "--runs", "7", "--threads", "2", "--sessions")
+    timing = json.loads(quench(*flags, "3", "--json"))
+    assert (timing["runs"], timing["threads"], timing["sessions"]) == (21, 2, 3)
+    assert 0 < timing["runs_per_second"] <= 3 * 1000 / timing["min_ms"]
+    assert "3 sessions at once" in quench(*flags, "3")
+    assert "1 to 256" in quench.attempt(*flags, "257").stderr
+
+
 @pytest.mark.parametrize("batch", ["batch", 5])
 def test_eval_agrees_with_numpy(
     quench: Quench, source: Path, tmp_path: Path, batch: int | str
