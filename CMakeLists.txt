@@ -50,9 +50,8 @@ foreach(layer IN LISTS layers)
   endforeach()
 endforeach()
 quench_embed_kernels(quench_cuda ${PROJECT_SOURCE_DIR}/src/cuda/kernels)
-# These have loops for the compiler to vectorize.
 foreach(library quench_cpu quench_quant)
-  target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O3>)
+  target_compile_options(${library} PRIVATE ${QUENCH_KERNEL_OPTIONS})
 endforeach()
 
 # The GPU's tests are programs of their own, small enough to copy to a machine with one.

@@ -9,6 +9,7 @@
 #   make test-packaging                   installs the wheel, the sdist and a git URL
 #   make test-torch, make test-ray        the wheel with three versions of PyTorch, and with Ray
 #   make test-browser                     the HTML report, in Chromium
+#   make test-arm                         the CPU's kernels, built for 64-bit Arm and run under qemu
 #   make test-all                         all of these, then under the sanitizers and built by clang
 #   make lint                             formatting, static checks and the direction of includes
 #   make format                           rewrite the sources as `make lint` wants them
@@ -17,8 +18,8 @@
 #
 # WERROR=ON turns compiler warnings into errors.
 
-.PHONY: all install wheel demo test test-cuda test-packaging test-torch test-ray test-browser test-all
-.PHONY: lint format bench bench-cuda clean
+.PHONY: all install wheel demo test test-cuda test-packaging test-torch test-ray test-browser test-arm
+.PHONY: test-all lint format bench bench-cuda clean
 .NOTPARALLEL:
 
 # One shell word, whatever characters it holds.
@@ -82,9 +83,9 @@ test:
 # Unlike `test`, this brings NVRTC rather than skip what needs it.
 test-cuda:
 	@scripts/install.sh build tests python
-	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON)
-	cmake --build build --target $(TEST_PROGRAMS)
 	@scripts/make_venv.sh $(VENV)/cuda tests/cuda/requirements.txt
+	@$(call configure,release,-DQUENCH_BUILD_TESTS=ON $(call with_python,cuda))
+	cmake --build build --target $(TEST_PROGRAMS) _core
 	$(OWN_CACHE) VIRTUAL_ENV=$(call quote,$(CURDIR)/$(VENV)/cuda) \
 	  scripts/test_cuda.sh build $(VENV)/cuda/bin/python
 
@@ -104,7 +105,16 @@ test-browser: all
 	@scripts/make_venv.sh $(VENV)/browser tests/browser/requirements.txt
 	$(VENV)/browser/bin/python -m pytest -q tests/browser
 
-test-all: test test-cuda test-packaging test-torch test-ray test-browser test-sanitizers test-thread-sanitizer test-clang
+# The first CPU has every extension that the kernels use, and the second none.
+test-arm:
+	@scripts/install.sh build tests arm
+	@cmake -S tests/arm -B build-arm -G Ninja --log-level=WARNING $(if $(WERROR),-DQUENCH_WERROR=$(WERROR)) >/dev/null
+	cmake --build build-arm
+	qemu-aarch64 -cpu max build-arm/quench_arm_tests --gtest_brief=1
+	qemu-aarch64 -cpu cortex-a53 build-arm/quench_arm_tests --gtest_brief=1 --gtest_filter='Microkernel.*:GroupedProduct.*'
+
+test-all: test test-cuda test-packaging test-torch test-ray test-browser test-arm
+test-all: test-sanitizers test-thread-sanitizer test-clang
 
 # The C++ tests under one preset of CMakePresets.json.
 test-%:
@@ -147,4 +157,4 @@ bench-cuda: all
 	$(BENCH_PYTHON) bench/compare_cuda.py
 
 clean:
-	rm -rf build build-clang build-lint build-sanitizers build-thread-sanitizer build-wheel
+	rm -rf build build-arm build-clang build-lint build-sanitizers build-thread-sanitizer build-wheel

@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def batches_of(path: Path, samples: int, padding: str) -> list[Tensors]:
+def batches_of(path: Path, samples: int, padding: str, size: int = BATCH) -> list[Tensors]:
     from transformers import AutoTokenizer
 
     header, *rows = read_table(path)
@@ -44,7 +44,7 @@ def batches_of(path: Path, samples: int, padding: str) -> list[Tensors]:
     tokenize = partial(
         AutoTokenizer.from_pretrained(MINILM), padding=padding, truncation=True, max_length=TOKENS
     )
-    encoded = [tokenize(sentences[i : i + BATCH]) for i in range(0, len(sentences), BATCH)]
+    encoded = [tokenize(sentences[i : i + size]) for i in range(0, len(sentences), size)]
     return [{name: np.array(batch[name]) for name in MINILM_INPUTS} for batch in encoded]
 
 

@@ -38,6 +38,7 @@ class Job:
     source: Path
     calibration: Path
     target: Path
+    fixes_sizes: bool = True
 
 
 # For the searches that are given labels, which lie beside their calibration file.
@@ -54,17 +55,23 @@ class Timing:
     macs: int | None = None  # multiply-adds executed per run, where the runtime tells
 
 
+# A call that takes this long gains nothing from what the last left in the caches.
+SELF_WARMING_SECONDS = 0.1
+
 # Warms up, then times this many runs of one sample.
 Timer = Callable[[int], Timing]
 
 
 def timer_of(call: Callable[[], object], warm_up_seconds: float = 0) -> Timer:
+    seconds: list[float] = []
+
     def time_runs(runs: int) -> Timing:
         warm = time.perf_counter() + warm_up_seconds
-        call()
+        if min(seconds, default=0) < SELF_WARMING_SECONDS:
+            call()
         while time.perf_counter() < warm:
             call()
-        seconds = []
+        seconds.clear()
         for _ in range(runs):
             start = time.perf_counter()
             call()

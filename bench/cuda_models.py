@@ -135,7 +135,7 @@ def repeated(samples: Tensor, batch: int) -> Tensor:
     return np.resize(samples, (batch, *samples.shape[1:]))
 
 
-def _write_files(model: CudaModel, size: Size, files: ModelFiles) -> None:
+def write_files(model: CudaModel, size: Size, files: ModelFiles) -> None:
     import torch
 
     module = model.module(size)
@@ -156,4 +156,4 @@ def _write_files(model: CudaModel, size: Size, files: ModelFiles) -> None:
 
 if __name__ == "__main__":
     model_name, size_name, folder = sys.argv[1:]
-    _write_files(MODELS[model_name], SIZES[size_name], ModelFiles(Path(folder)))
+    write_files(MODELS[model_name], SIZES[size_name], ModelFiles(Path(folder)))

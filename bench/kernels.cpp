@@ -85,7 +85,8 @@ void time_product(benchmark::State& state, const ProductShape& shape, bool is_in
       static_cast<double>(state.iterations() * shape.rows * shape.depth * shape.columns) /
       stopwatch.seconds() / 1e9;
   state.counters["GMAC/s"] = rate;
-  state.counters["%ceiling"] = 100 * rate / ceiling_gmacs(cpu::best_isa(), is_int8);
+  state.counters["%ceiling"] =
+      100 * rate / ceiling_gmacs(cpu::best_isa(), is_int8 ? DType::kI8 : DType::kF32);
   state.SetLabel(products[0].step().candidates[0].name);
 }
 
@@ -132,13 +133,15 @@ void register_all() {
       {"minilm_up", 64, 384, 1536, true},
       {"minilm_down", 64, 1536, 384},
   };
+  for (const DType operands : {DType::kF32, DType::kI8, DType::kBF16}) {
+    for (const Microkernel& kernel : product_microkernels(cpu::best_isa(), operands))
+      register_rate(fmt::format("microkernel/{}", kernel.name), [=] { return tile_gmacs(kernel); });
+  }
   for (const bool is_int8 : {false, true}) {
     const char* precision = is_int8 ? "int8" : "f32";
-    register_rate(fmt::format("ceiling/{}", precision),
-                  [=] { return ceiling_gmacs(cpu::best_isa(), is_int8); });
-    for (const Microkernel& kernel : product_microkernels(cpu::best_isa(), is_int8)) {
-      register_rate(fmt::format("microkernel/{}", kernel.name), [=] { return tile_gmacs(kernel); });
-    }
+    register_rate(fmt::format("ceiling/{}", precision), [=] {
+      return ceiling_gmacs(cpu::best_isa(), is_int8 ? DType::kI8 : DType::kF32);
+    });
     for (const ProductShape& shape : kShapes) {
       const std::string name = fmt::format("product/{}/{}/{}x{}x{}", precision, shape.name,
                                            shape.rows, shape.depth, shape.columns);

@@ -122,8 +122,9 @@ def _preprocess(job: Job, target: Path) -> None:
     from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
 
     model = onnx.load(job.source)
-    for name, tensor in load_tensors(job.calibration, 1).items():
-        make_input_shape_fixed(model.graph, name, list(tensor.shape))
+    if job.fixes_sizes:
+        for name, tensor in load_tensors(job.calibration, 1).items():
+            make_input_shape_fixed(model.graph, name, list(tensor.shape))
     if next(x.version for x in model.opset_import if not x.domain) < PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET)
     with _temporary_file() as fixed:

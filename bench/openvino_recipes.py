@@ -9,7 +9,7 @@ from samples import load_tensors, one_by_one
 
 
 def converted(job: Job) -> None:
-    _save(_read_with_static_shapes(job), job)
+    _save(_read(job), job)
 
 
 def int8(job: Job) -> None:
@@ -28,7 +28,7 @@ def fp8(job: Job) -> None:
 def int8_weights(job: Job) -> None:
     import nncf
 
-    _save(nncf.compress_weights(_read_with_static_shapes(job)), job)
+    _save(nncf.compress_weights(_read(job)), job)
 
 
 def accuracy_aware(job: Job) -> None:
@@ -42,7 +42,7 @@ def accuracy_aware(job: Job) -> None:
         return float(np.mean([model(sample)[0].argmax() == label for sample, label in items]))
 
     quantized = nncf.quantize_with_accuracy_control(
-        _read_with_static_shapes(job),
+        _read(job),
         calibration_dataset=dataset,
         validation_dataset=dataset,
         validation_fn=accuracy,
@@ -59,7 +59,7 @@ def _quantize(job: Job, **options: Any) -> None:
 
     samples = one_by_one(load_tensors(job.calibration))
     quantized = nncf.quantize(
-        _read_with_static_shapes(job),
+        _read(job),
         nncf.Dataset(samples),
         subset_size=len(samples),
         model_type=nncf.ModelType.TRANSFORMER if job.model.has_attention else None,
@@ -68,12 +68,13 @@ def _quantize(job: Job, **options: Any) -> None:
     _save(quantized, job)
 
 
-def _read_with_static_shapes(job: Job) -> Any:
+def _read(job: Job) -> Any:
     import openvino
 
     model = openvino.Core().read_model(job.source)
-    sample = load_tensors(job.calibration, 1)
-    model.reshape({name: list(tensor.shape) for name, tensor in sample.items()})
+    if job.fixes_sizes:
+        sample = load_tensors(job.calibration, 1)
+        model.reshape({name: list(tensor.shape) for name, tensor in sample.items()})
     return model
 
 

@@ -17,7 +17,7 @@ Infer = Callable[[dict[str, NDArray[Any]]], dict[str, NDArray[Any]]]
 
 
 def load(path: Path, threads: int) -> Infer:
-    return (_load_openvino if path.suffix == ".xml" else _load_onnxruntime)(path, threads)
+    return (_load_openvino if path.suffix == ".xml" else load_onnxruntime)(path, threads)
 
 
 def onnxruntime_options(threads: int) -> Any:
@@ -30,7 +30,9 @@ def onnxruntime_options(threads: int) -> Any:
     return options
 
 
-def openvino_request(path: Path, threads: int, shapes: dict[str, list[int]] | None = None) -> Any:
+def openvino_request(
+    path: Path, threads: int, shapes: dict[str, list[int]] | None = None, precision: str = "f32"
+) -> Any:
     import openvino
 
     core = openvino.Core()
@@ -41,14 +43,16 @@ def openvino_request(path: Path, threads: int, shapes: dict[str, list[int]] | No
     if not model.has_rt_info(["nncf", "quantization"]):
         # Left alone, activations are narrowed: to 16 bits on CPUs that have them, and to 8 bits
         # where the weights are compressed.
-        config |= {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+        config |= {"INFERENCE_PRECISION_HINT": precision, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
     return core.compile_model(model, "CPU", config).create_infer_request()
 
 
-def _load_onnxruntime(path: Path, threads: int) -> Infer:
+def load_onnxruntime(path: Path, threads: int, sizes: dict[str, int] | None = None) -> Infer:
     import onnxruntime
 
     options = onnxruntime_options(threads)
+    for name, size in (sizes or {}).items():
+        options.add_free_dimension_override_by_name(name, size)
     # Workers spin within a run, but would otherwise go on spinning into the next runtime's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

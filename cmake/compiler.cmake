@@ -48,6 +48,13 @@ if(QUENCH_WERROR)
   list(APPEND QUENCH_COMPILE_OPTIONS -Werror)
 endif()
 
+# For folders that have loops for the compiler to vectorize.
+set(QUENCH_KERNEL_OPTIONS $<$<CONFIG:Release>:-O3>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Otherwise g++ moves all of a tile's loads to its start, and spills the sums.
+  list(APPEND QUENCH_KERNEL_OPTIONS -fno-schedule-insns)
+endif()
+
 if(QUENCH_SANITIZE)
   add_compile_options(-fsanitize=${QUENCH_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -O1 -g1)

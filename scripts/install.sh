@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the system packages that the named groups need and this machine lacks.
-# Usage: install.sh [build] [tests] [benchmarks] [python] [clang] [browser]
+# Usage: install.sh [build] [tests] [benchmarks] [python] [clang] [browser] [arm]
 set -eu
 cd "$(dirname "$0")/.."
 
@@ -49,6 +49,10 @@ need_group() {
       ;;
     clang) need_tool clang clang++ ;;
     browser) has google-chrome || need_tool chromium chromium ;;
+    arm)
+      need_tool g++-aarch64-linux-gnu aarch64-linux-gnu-g++
+      need_tool qemu-user qemu-aarch64
+      ;;
     *) echo "error: install.sh knows no group \"$1\"" >&2 && exit 2 ;;
   esac
 }

@@ -8,7 +8,16 @@ tests=$(dirname "$0")/../tests/cli
 
 pytest() { "$python" -m pytest -q -n auto "$@"; }
 
-"$build/quench_cuda_tests" --gtest_brief=1
+# Runs a GoogleTest command in parts, side by side.
+in_shards() {
+  local count
+  count=$(nproc)
+  seq 0 $((count - 1)) | GTEST_TOTAL_SHARDS=$count xargs -P "$count" -I % env GTEST_SHARD_INDEX=% "$@"
+}
+
+in_shards "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='-*OutOfMemory*'
+# It needs the GPU to itself.
+"$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='*OutOfMemory*'
 QUENCH_TEST_ARCHITECTURES=80,86,89,90 pytest -rs "$tests"/test_cuda_*.py
 
 if ! "$QUENCH" doctor | grep '^cuda:0 .*multiprocessors'; then
@@ -19,6 +28,7 @@ fi
 
 # Those that are left out are about the command line itself, or have run above.
 QUENCH_TEST_DEVICE=cuda pytest "$tests" --ignore-glob='*/test_cuda_*' --ignore="$tests/test_commands.py"
+PYTHONPATH=$build/python QUENCH_TEST_DEVICE=cuda pytest "$tests"/../python/test_{generate,language_models,sequences,tensors}.py
 
 if ! command -v compute-sanitizer >/dev/null; then
   echo "skipped, as it is not on the PATH: compute-sanitizer, of NVIDIA's CUDA toolkit"
@@ -27,7 +37,7 @@ fi
 # Some tests make calls that the driver must refuse, and one fills gigabytes. The kernels named
 # nvjet are cuBLASLt's, in one of which racecheck finds a hazard.
 for tool in memcheck racecheck synccheck; do
-  compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
+  in_shards compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
     --kernel-name-exclude kns=nvjet \
     "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='-*OutOfMemory*:*Billion*'
 done

@@ -21,10 +21,13 @@ namespace {
 constexpr int64_t kSide = 4096;
 constexpr size_t kCopiedBytes = 256 << 20;
 
-double cpu_gmacs(ThreadPool& pool, bool is_int8) {
+double cpu_gmacs(ThreadPool& pool, const std::string& arithmetic) {
+  const DType operands = arithmetic == "int8"   ? DType::kI8
+                         : arithmetic == "bf16" ? DType::kBF16
+                                                : DType::kF32;
   std::vector<double> rates(pool.threads());
   pool.parallel_for(pool.threads(), [&](int64_t task, int /*thread*/) {
-    rates[task] = cpu::ceiling_gmacs(cpu::best_isa(), is_int8);
+    rates[task] = cpu::ceiling_gmacs(cpu::best_isa(), operands);
   });
   return std::accumulate(rates.begin(), rates.end(), 0.0);
 }
@@ -79,7 +82,8 @@ std::string arithmetic_of(const Model& model, const Step& step) {
   const DType dtype = program.anchor.value().operands[0].dtype;
   if (dtype == DType::kU8 || dtype == DType::kI8) return "int8";
   if (!is_float(dtype) || dtype == DType::kF64) return {};
-  if (!model.state().plan.accelerator) return "f32";
+  if (!model.state().plan.accelerator)
+    return dtype == DType::kBF16 && cpu::has_pairs(cpu::best_isa()) ? "bf16" : "f32";
   if (dtype == DType::kE4M3) return "fp8";
   const bool is_tf32 = dtype == DType::kF32 && model.state().file.precision == "tf32";
   return is_tf32 ? "tf32" : std::string(name_of(dtype));
@@ -95,7 +99,7 @@ Ceilings measure_ceilings(const Model& model, const std::set<std::string>& arith
   for (const std::string& arithmetic : arithmetics) {
     if (arithmetic.empty() || (device != nullptr && !device->compiler_obstacle().empty())) continue;
     const double rate =
-        device != nullptr ? device_gmacs(model, arithmetic) : cpu_gmacs(pool, arithmetic == "int8");
+        device != nullptr ? device_gmacs(model, arithmetic) : cpu_gmacs(pool, arithmetic);
     if (rate > 0) ceilings.gmacs_per_second[arithmetic] = rate;
   }
   return ceilings;

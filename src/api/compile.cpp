@@ -89,7 +89,7 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
   ModelFile file = {
       pipeline.finish(), target.name,   quant_name(job), {}, source.frozen_inputs, precision, {},
       job.remarks,       options.ragged};
-  Plan plan = lower(graph_to_run(file), *backend, observer);
+  Plan plan = lower(graph_to_run(file, *backend), *backend, observer);
   report_slow_steps(plan, job.report);
 
   file.choices = tune_plan(file.graph, plan, job.example, options, stopwatch.seconds(), job.report);

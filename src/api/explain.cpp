@@ -60,7 +60,8 @@ class Explainer {
  public:
   explicit Explainer(const Model& model)
       : file_(model.state().file), steps_(all_steps(model.state().plan)) {
-    lower(graph_to_run(file_), *backend_of(model),
+    const std::unique_ptr<Backend> backend = backend_of(model);
+    lower(graph_to_run(file_, *backend), *backend,
           [&](std::string_view /*pass*/, const Graph& /*graph*/, const RewriteLog& log) {
             std::ranges::copy_if(log, std::back_inserter(refusals_),
                                  [](const Verdict& verdict) { return !verdict.reason.empty(); });

@@ -14,7 +14,7 @@ ExportReport export_onnx(const Model& model, const std::filesystem::path& path,
   const bool lacks_dot_products = target_named(file.target).chain_bounded;
   Pipeline pipeline(file.graph);
   if (options.matmul_nbits)
-    pipeline.run("multiply_nibbles", {{"multiply_nibbles", multiply_nibbles}});
+    pipeline.run("multiply_nibbles", {{"multiply_nibbles", multiply_nibbles_in_bytes}});
   return onnx::write_model(onnx::draft_model(pipeline.graph(), lacks_dot_products), path, options);
 }
 

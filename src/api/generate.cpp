@@ -14,8 +14,10 @@
 namespace quench {
 namespace {
 
-std::optional<DType> cache_type(const std::string& name) {
-  if (name.empty()) return std::nullopt;
+std::optional<DType> cache_type(const std::string& name, const std::string& precision) {
+  if (name.empty())
+    return precision == "f16" || precision == "bf16" ? dtype_named(precision)
+                                                     : std::optional<DType>();
   if (name == "fp8") return DType::kE4M3;
   if (name == "f32" || name == "f16" || name == "bf16") return dtype_named(name);
   fail(ErrorCode::kInvalidArgument, "cache is {}, but must be f32, f16, bf16 or fp8", quote(name));
@@ -33,12 +35,16 @@ struct Generator::State {
   State(const Model& shared, const GeneratorOptions& given)
       : model(shared),
         decoder(model.state().file.graph, *backend_of(model), model.state().choices, given.threads,
-                cache_type(given.cache)) {
+                cache_type(given.cache, model.state().file.precision)) {
     if (!decoder.has_cache()) {
       notes.emplace_back(
           "the model has no past inputs, so each token computes all those before it again");
     } else if (!decoder.is_in_place()) {
       notes.emplace_back("the model's keys and values are copied for each token");
+    } else if (decoder.is_rebound()) {
+      notes.emplace_back(
+          "more than attention reads along the model's past, so the GPU's kernels are prepared "
+          "again for each token");
     }
   }
 

@@ -75,6 +75,16 @@ Target target_of(const ModelFile& file, const std::filesystem::path& path) {
 
 }  // namespace
 
+std::optional<DeviceCandidates> planned_candidates(const Model::State& state, const Step& step,
+                                                   const Bindings& sizes) {
+  try {
+    return ranked_candidates(*state.plan.accelerator, step, sizes, state.choices);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kInvalidInput) throw;
+    return std::nullopt;
+  }
+}
+
 StepInfo describe_chosen(const Model::State& state, const Step& step, const Bindings& sizes,
                          int threads) {
   if (!state.plan.accelerator) {
@@ -82,9 +92,9 @@ StepInfo describe_chosen(const Model::State& state, const Step& step, const Bind
     return describe_step(step, step.candidates[state.choices.find(step, rows, threads)].name,
                          sizes);
   }
-  const DeviceCandidates ranked =
-      ranked_candidates(*state.plan.accelerator, step, sizes, state.choices);
-  if (ranked.empty() && !is_idle(step, sizes))
+  const std::optional<DeviceCandidates> planned = planned_candidates(state, step, sizes);
+  const DeviceCandidates ranked = planned.value_or(DeviceCandidates());
+  if (planned && ranked.empty() && !is_idle(step, sizes))
     return describe_step(step, step.candidates[0].name, sizes);
   StepInfo info = describe_step(step, ranked.empty() ? "none" : ranked[0]->name, sizes);
   info.device = "cuda";
@@ -107,7 +117,8 @@ Bindings sizes_for(const Model& model, std::span<const Tensor> inputs, int threa
   if (all.size() == sizes.size()) return sizes;
   const bool cannot_run = plan.accelerator && !plan.accelerator->obstacle().empty();
   const Plan on_host =
-      cannot_run ? lower(graph_to_run(model.state().file), *local_backend()) : Plan();
+      cannot_run ? lower(graph_to_run(model.state().file, *backend_of(model)), *local_backend())
+                 : Plan();
   Runner runner(cannot_run ? on_host : plan, model.state().choices, threads);
   try {
     run_trial(runner, inputs, [&](const StepRun& run) {
@@ -128,8 +139,9 @@ std::vector<TensorInfo> describe_inputs(const Graph& graph) {
   return infos;
 }
 
-Graph graph_to_run(const ModelFile& file) {
-  return file.ragged.empty() ? file.graph : skip_padding(file.graph, file.ragged).graph;
+Graph graph_to_run(const ModelFile& file, const Backend& backend) {
+  if (file.ragged.empty()) return file.graph;
+  return skip_padding(file.graph, file.ragged, backend.token_multiple()).graph;
 }
 
 Model make_model(ModelFile file, Plan plan, Bindings example_sizes) {
@@ -190,7 +202,7 @@ Model Model::load(const std::filesystem::path& path, std::string_view device) {
   const std::unique_ptr<Backend> backend =
       backend_for(target_of(file, path), device, file.precision, file.kernels);
   Plan plan = with_context([&] { return quote(path.string()); },
-                           [&] { return lower(graph_to_run(file), *backend); });
+                           [&] { return lower(graph_to_run(file, *backend), *backend); });
   return make_model(std::move(file), std::move(plan));
 }
 

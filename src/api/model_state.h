@@ -17,7 +17,7 @@ struct Model::State {
 };
 
 // The one to lower.
-Graph graph_to_run(const ModelFile& file);
+Graph graph_to_run(const ModelFile& file, const Backend& backend);
 
 Model make_model(ModelFile file, Plan plan, Bindings example_sizes = {});
 
@@ -31,6 +31,10 @@ void refuse_frozen_inputs(const Model& model, const Record& record);
 // In the order and types of the model's inputs.
 std::vector<Tensor> inputs_for(const Model& model, const Record& record);
 
+// As ranked_candidates(). None for a step that these sizes do not fit, as in a branch that they
+// would not take.
+std::optional<DeviceCandidates> planned_candidates(const Model::State& state, const Step& step,
+                                                   const Bindings& sizes);
 // With the kernel that a run would use.
 StepInfo describe_chosen(const Model::State& state, const Step& step, const Bindings& sizes,
                          int threads);

@@ -4,9 +4,17 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
+#include "cpu/microkernel.h"
 #include "passes/lower_precision.h"
 
 namespace quench {
+namespace {
+
+bool multiplies_bf16(std::string_view target) {
+  return target != "cpu:avx2" && cpu::has_pairs(cpu::best_isa());
+}
+
+}  // namespace
 
 std::string choose_precision(const Graph& imported, const CompileOptions& options,
                              CompileReport& report) {
@@ -21,7 +29,8 @@ std::string choose_precision(const Graph& imported, const CompileOptions& option
          quote(asked));
   if (asked == "tf32" && !is_for_gpu) {
     report.warnings.emplace_back("a CPU has no tf32 instructions, and computes this model in f32");
-  } else if (asked != "f32" && !is_for_gpu) {
+  } else if (asked != "f32" && !is_for_gpu &&
+             !(asked == "bf16" && multiplies_bf16(options.target))) {
     report.warnings.push_back(
         fmt::format("this target has no fast instruction for {}, and widens it to f32: the file is "
                     "smaller, but only products of a few rows get faster",

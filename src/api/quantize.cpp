@@ -54,10 +54,6 @@ void report_model_as_it_came(const Graph& graph, Job& job) {
 }
 
 void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
-  if (scheme.is_4_bit && target.is_cuda()) {
-    report.warnings.push_back(fmt::format(
-        "{} has no kernel for int4: the file is smaller, but runs slower than float", target.name));
-  }
   if (scheme.dtype != DType::kE4M3 || target.is_cuda()) return;
   report.warnings.push_back(fmt::format(
       "{} has no fast instruction for {}: the file is smaller and shows the scheme's accuracy, but "

@@ -97,7 +97,7 @@ Quantization Quantizer::quantize(const Scheme& scheme,
   }
   apply_policy(graph_,
                {scheme, target_.chain_bounded, calibration_.has_value(), sizes_,
-                options_.group.value_or(GroupedMatMul::kBlock)},
+                options_.group.value_or(GroupedMatMul::kBlock), !target_.is_cuda()},
                quantization.layers);
   const auto workers = [&](std::string_view stage) {
     return Workers{options_.threads, begin_stage(options_, stage)};

@@ -142,10 +142,6 @@ void report_padding(const Graph& graph, Job& job) {
         fmt::format("--ragged skips nothing, as no product has a row for each position of {}",
                     quote(job.options.ragged)));
   }
-  if (job.target.is_cuda() && ragged.packed_products > 0) {
-    job.report.warnings.push_back(fmt::format(
-        "{} has no kernel for ragged attention, which goes through the host", job.target.name));
-  }
 }
 
 void report_slow_steps(const Plan& plan, CompileReport& report) {

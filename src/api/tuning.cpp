@@ -118,7 +118,7 @@ std::vector<KernelImage> kernels_to_store(const Model& model) {
   for (const Bindings& sizes : sizes_to_store(model)) {
     for (const Step* step : all_steps(plan)) {
       const DeviceCandidates ranked =
-          ranked_candidates(*plan.accelerator, *step, sizes, model.state().choices);
+          planned_candidates(model.state(), *step, sizes).value_or(DeviceCandidates());
       const size_t count =
           wants_all_candidates() ? ranked.size() : std::min<size_t>(ranked.size(), 1);
       used.insert(used.end(), ranked.begin(), ranked.begin() + count);

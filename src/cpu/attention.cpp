@@ -71,9 +71,8 @@ class AttentionKernel : public BoundKernel {
 }  // namespace
 
 std::vector<Candidate> attention_candidates(const SharedStep& step, Isa isa) {
-  if (step->program.anchor->result.dtype != DType::kF32) return {};
   std::vector<Candidate> candidates;
-  for (const AttentionSetup& setup : attention_setups(isa)) {
+  for (const AttentionSetup& setup : attention_setups(*step->program.anchor, isa)) {
     candidates.push_back({setup.name(), [=](const Bindings& bindings, int threads) {
                             return std::make_unique<AttentionKernel>(*step->program.anchor, setup,
                                                                      bindings, threads);

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cpu/microkernel.h"
-#include "cpu/vector_attention.h"
 #include "cpu/vector_ops.h"
 
 namespace quench::cpu {
+
+// Fewer queries than this do not repay packing a head.
+inline constexpr int64_t kLeastQueriesToPack = 5;
 
 class HeadProducts {
  public:
@@ -16,47 +18,46 @@ class HeadProducts {
     int64_t count = 0;
   };
 
-  // `queries` counts those that share a head.
-  HeadProducts(const Anchor& anchor, const Bindings& bindings, int64_t queries,
-               const Microkernel& microkernel, Isa isa);
+  HeadProducts(const Anchor& anchor, const Bindings& bindings)
+      : q_(anchor.operands[0], bindings),
+        k_(anchor.operands[1], bindings),
+        v_(anchor.operands[2], bindings),
+        keys_(anchor.operands[1].access.shape[2].evaluate(bindings)) {}
+  virtual ~HeadProducts() = default;
 
   int64_t keys() const { return keys_; }
-  bool packs() const { return packs_; }
-  int64_t scratch_bytes() const;
+  virtual bool packs() const = 0;
+  virtual int64_t scratch_bytes() const = 0;
+  // What queries() needs for each row.
+  virtual int64_t query_bytes() const = 0;
 
   // `count` of its keys, from `first` on.
-  Head load(StridedRows::Inputs inputs, int64_t head, int64_t first, int64_t count,
-            std::byte* scratch) const;
+  virtual Head load(StridedRows::Inputs inputs, int64_t head, int64_t first, int64_t count,
+                    std::byte* scratch) const = 0;
   // Whether a packed head has neither an infinity nor a NaN.
-  bool is_finite(const Head& head) const;
+  virtual bool is_finite(const Head& head) const = 0;
+  // In the form that score() takes.
+  virtual Rows queries(StridedRows::Inputs inputs, int64_t first, int64_t count,
+                       std::byte* spare) const = 0;
 
   // scores = q k', for the keys in `part`'s columns. Rows of scores are padded to whole panels.
-  void score(const Head& head, Rows q, const Block& part, Rows scores) const;
+  virtual void score(const Head& head, Rows q, const Block& part, Rows scores) const = 0;
   // sums = weights v; after the first block of keys, sums += weights v. They are padded likewise.
-  void mix(const Head& head, Rows weights, const Block& part, Rows sums) const;
+  // The weights may be overwritten.
+  virtual void mix(const Head& head, Rows weights, const Block& part, Rows sums) const = 0;
 
- private:
-  void multiply(TileArgs args, int64_t rows, int64_t columns) const;
-
-  int64_t key_bytes(int64_t count) const;
-  int64_t value_bytes(int64_t count) const;
-  // For a head's keys or values as floats.
-  int64_t staging_bytes() const;
-  Rows as_floats(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
-                 std::byte* floats, std::byte* spare) const;
-
-  bool packs_;
-  Microkernel microkernel_;
-  QueryOps few_;
-  // Null unless keys and values are narrow floats.
-  VectorFunction widen_;
+ protected:
+  StridedRows q_;
   StridedRows k_;
   StridedRows v_;
   int64_t keys_;
-  int64_t depth_;
-  // What panels are made from: the operands, the keys as [.., D, N]; or else their staged floats.
-  StridedRows keys_to_pack_;
-  StridedRows values_to_pack_;
 };
+
+// In f32, for operands of any float type. `microkernel` is only used if it `packs`.
+std::unique_ptr<HeadProducts> float_products(const Anchor& anchor, const Bindings& bindings,
+                                             bool packs, const Microkernel& microkernel, Isa isa);
+// For bf16 operands and a kPairs microkernel. The weights are rounded to bf16.
+std::unique_ptr<HeadProducts> pair_products(const Anchor& anchor, const Bindings& bindings,
+                                            const Microkernel& microkernel, Isa isa);
 
 }  // namespace quench::cpu

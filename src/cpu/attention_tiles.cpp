@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "base/checked.h"
+#include "base/dtype.h"
 #include "cpu/kernels.h"
+#include "cpu/vector_narrow.h"
 
 namespace quench::cpu {
 namespace {
@@ -28,6 +30,14 @@ int64_t end_of_visible(const float* mask, int64_t end, float hidden) {
   }
   while (end > 0 && mask[end - 1] <= hidden) --end;
   return end;
+}
+
+std::unique_ptr<HeadProducts> products_for(const Anchor& anchor, const AttentionSetup& setup,
+                                           const Bindings& bindings, int64_t queries) {
+  const bool packs = queries >= kLeastQueriesToPack;
+  if (packs && setup.microkernel.arithmetic == Arithmetic::kPairs)
+    return pair_products(anchor, bindings, setup.microkernel, setup.isa);
+  return float_products(anchor, bindings, packs, setup.microkernel, setup.isa);
 }
 
 }  // namespace
@@ -52,7 +62,13 @@ std::string AttentionSetup::name() const {
   return fmt::format("attention_{} q{}", microkernel.name, queries_per_tile);
 }
 
-std::vector<AttentionSetup> attention_setups(Isa isa) {
+std::vector<AttentionSetup> attention_setups(const Anchor& anchor, Isa isa) {
+  const DType dtype = anchor.result.dtype;
+  if (dtype != DType::kF32 && !is_half(dtype)) return {};
+  if (dtype == DType::kBF16 && has_pairs(isa)) {
+    const Microkernel pairs = microkernels(isa, Arithmetic::kPairs)[0];
+    return {{pairs, 32, isa}, {pairs, 16, isa}, {pairs, 64, isa}};
+  }
   const Microkernel microkernel = microkernels(isa, Arithmetic::kFloat)[0];
   return {{microkernel, 24, isa}, {microkernel, 12, isa}, {microkernel, 72, isa}};
 }
@@ -64,22 +80,22 @@ AttentionTiles::AttentionTiles(const Attention& op, const Anchor& anchor,
       ops_(row_ops(setup.isa)),
       add_(elementwise_ops(setup.isa).map(ScalarOp::kAdd)),
       tanh_(elementwise_ops(setup.isa).map(ScalarOp::kTanh)),
-      q_(anchor.operands[0], bindings),
-      products_(anchor, bindings, queries, setup.microkernel, setup.isa),
+      narrow_(narrow_float_cast(DType::kF32, anchor.result.dtype, setup.isa)),
+      products_(products_for(anchor, setup, bindings, queries)),
       tile_(setup.queries_per_tile),
       queries_(anchor.result.shape[1].evaluate(bindings)),
       heads_(anchor.result.shape[2].evaluate(bindings)),
       width_(anchor.result.shape[3].evaluate(bindings)),
-      scratch_bytes_(products_.scratch_bytes()) {
+      scratch_bytes_(products_->scratch_bytes()) {
   const auto reserve = [this](int64_t floats) {
     return std::exchange(scratch_bytes_,
                          scratch_bytes_ + round_up(floats * kFloatBytes, kLineBytes));
   };
   // An odd number of lines, so that a tile's rows do not compete for the same sets of the cache.
   scores_stride_ =
-      (ceil_div(std::min(products_.keys(), kKeysPerBlock), kPanelColumns) | 1) * kLineBytes;
+      (ceil_div(std::min(products_->keys(), kKeysPerBlock), kPanelColumns) | 1) * kLineBytes;
   sums_stride_ = round_up(width_, kPanelColumns) * kFloatBytes;
-  offsets_ = {.queries = reserve(tile_ * q_.columns()),
+  offsets_ = {.queries = reserve(ceil_div(tile_ * products_->query_bytes(), kFloatBytes)),
               .scores = reserve(tile_ * scores_stride_ / kFloatBytes),
               .mask = reserve(tile_ * scores_stride_ / kFloatBytes),
               .sums = reserve(tile_ * sums_stride_ / kFloatBytes),
@@ -95,8 +111,8 @@ void AttentionTiles::run(const Launch& launch, const HeadProducts::Head& head, i
     const auto [offset, count] = even_part(rows, tiles, tile);
     Block part = {first_row + offset, count, 0, head.count};
     const int64_t needed =
-        masks.count > 0 && products_.packs() ? masks.keys_needed(part) : part.columns;
-    if (needed < part.columns && !can_skip) can_skip = products_.is_finite(head);
+        masks.count > 0 && products_->packs() ? masks.keys_needed(part) : part.columns;
+    if (needed < part.columns && !can_skip) can_skip = products_->is_finite(head);
     if (can_skip == true) part.columns = needed;
     attend(launch, head, part, masks, scratch);
   }
@@ -130,8 +146,7 @@ void AttentionTiles::prepare(SoftmaxBlock& block, const AttentionMasks& masks, c
 void AttentionTiles::attend(const Launch& launch, const HeadProducts::Head& head, const Block& all,
                             const AttentionMasks& masks, std::byte* scratch) const {
   const int64_t rows = all.rows;
-  const Rows q =
-      q_.fetch(launch.inputs, {all.first_row, rows, 0, q_.columns()}, scratch + offsets_.queries);
+  const Rows q = products_->queries(launch.inputs, all.first_row, rows, scratch + offsets_.queries);
   const Rows sums = {scratch + offsets_.sums, sums_stride_};
   auto* statistics = reinterpret_cast<float*>(scratch + offsets_.statistics);
   SoftmaxBlock block = {.scores = {scratch + offsets_.scores, scores_stride_},
@@ -147,11 +162,11 @@ void AttentionTiles::attend(const Launch& launch, const HeadProducts::Head& head
   for (int64_t first_key = 0; first_key < all.columns; first_key += kKeysPerBlock) {
     block.columns = std::min(kKeysPerBlock, all.columns - first_key);
     const Block part = {all.first_row, rows, first_key, block.columns};
-    products_.score(head, q, part, block.scores);
+    products_->score(head, q, part, block.scores);
     prepare(block, masks, part, scratch + offsets_.mask);
     ops_.softmax_block(block);
     if (first_key > 0) ops_.scale_rows({sums, {sums, factors}, rows, width_});
-    products_.mix(head, block.scores, part, sums);
+    products_->mix(head, block.scores, part, sums);
   }
   // A row that is masked throughout has the sum 0, and 0 times infinity makes it NaN.
   for (int64_t i = 0; i < rows; ++i) {
@@ -165,16 +180,19 @@ void AttentionTiles::attend(const Launch& launch, const HeadProducts::Head& head
 // Writes sums times factors, a query head at a time.
 void AttentionTiles::store(const Launch& launch, int64_t row, int64_t rows, Rows sums,
                            Rows factors) const {
-  const int64_t row_bytes = width_ * kFloatBytes;
+  const int64_t row_bytes = width_ * (narrow_ != nullptr ? kFloatBytes / 2 : kFloatBytes);
   for (int64_t done = 0, count = 0; done < rows; done += count) {
     const int64_t head = (row + done) / queries_;
     const int64_t query = (row + done) % queries_;
     const int64_t place = (head / heads_ * queries_ + query) * heads_ + head % heads_;
     count = std::min(rows - done, queries_ - query);
-    ops_.scale_rows({{launch.outputs[0] + place * row_bytes, heads_ * row_bytes},
-                     {Rows{sums.row(done), sums.stride}, Rows{factors.row(done), factors.stride}},
+    const Rows out = {launch.outputs[0] + place * row_bytes, heads_ * row_bytes};
+    const Rows some = {sums.row(done), sums.stride};
+    ops_.scale_rows({narrow_ != nullptr ? some : out,
+                     {some, Rows{factors.row(done), factors.stride}},
                      count,
                      width_});
+    if (narrow_ != nullptr) narrow_({out, {some}, count, width_});
   }
 }
 

@@ -33,8 +33,8 @@ struct AttentionSetup {
   std::string name() const;
 };
 
-// The default first.
-std::vector<AttentionSetup> attention_setups(Isa isa);
+// The default first. None unless the result is f32 or a half.
+std::vector<AttentionSetup> attention_setups(const Anchor& anchor, Isa isa);
 
 class AttentionTiles {
  public:
@@ -42,7 +42,7 @@ class AttentionTiles {
   AttentionTiles(const Attention& op, const Anchor& anchor, const AttentionSetup& setup,
                  const Bindings& bindings, int64_t queries);
 
-  const HeadProducts& products() const { return products_; }
+  const HeadProducts& products() const { return *products_; }
   size_t scratch_bytes() const { return scratch_bytes_; }
 
   // Computes and stores the results of that many rows of the queries.
@@ -61,8 +61,9 @@ class AttentionTiles {
   RowOps ops_;
   VectorFunction add_;
   VectorFunction tanh_;
-  StridedRows q_;
-  HeadProducts products_;
+  // Null if the result is f32.
+  VectorFunction narrow_;
+  std::unique_ptr<HeadProducts> products_;
   int64_t tile_;
   // Of the result.
   int64_t queries_;

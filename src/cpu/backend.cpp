@@ -18,9 +18,12 @@ class CpuBackend : public Backend {
     return fmt::format("{}, {}", processor_name(), name_of(isa_));
   }
 
-  void adapt(Pipeline& pipeline) const override { pipeline.run("widen_operands", widen_operands); }
+  void adapt(Pipeline& pipeline) const override {
+    pipeline.run("widen_operands",
+                 [&](const Graph& graph) { return widen_operands(graph, has_pairs(isa_)); });
+  }
 
-  bool multiplies_nibbles() const override { return true; }
+  bool multiplies_nibbles_in_bytes() const override { return true; }
 
   Layout weight_layout(DType dtype, const Extents& shape) const override {
     return panel_layout(dtype, shape);

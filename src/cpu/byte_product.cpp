@@ -42,7 +42,8 @@ ByteProduct::ByteProduct(const Program& program, const Geometry& geometry, ByteS
       spans_(ceil_div(depth_, kChainSpan)),
       depth_step_(step_through(depth_)),
       parts_(partition(geometry, threads)),
-      a_(*program.anchor, geometry, parts_.boxes[0], depth_, is_measured() ? kChainSpan : 1),
+      a_(*program.anchor, geometry, parts_.boxes[0], depth_, is_measured() ? kChainSpan : 1,
+         setup_.microkernel.isa),
       column_step_(std::clamp<int64_t>(columns_ / groups_, 1, setup_.block_columns)),
       sums_stride_(
           round_up(column_step_, setup_.prefers_words ? kPanelColumns / 2 : kPanelColumns) *
@@ -114,11 +115,13 @@ void ByteProduct::run_task(const Launch& launch, int64_t index, std::byte* scrat
   const int64_t group_columns = columns_ / groups_;
   const std::byte* prepared = a_.prepare(launch, box, scratch + a_offset_);
   // Small weights come from memory only for the first rows.
-  Work work = {.prefetches = !are_weights_small() || index < launch.pool.threads()};
+  const int64_t share =
+      ceil_div(parts_.boxes.count() * parts_.column_blocks, launch.pool.threads());
+  Work work = {.prefetches = !are_weights_small() || index % share == 0};
   for (int64_t column = first; column < end;) {
     const int64_t group = column / group_columns;
     const int64_t group_end = std::min((group + 1) * group_columns, end);
-    work.a = a_.rows(launch, box, prepared, group, scratch + a_offset_);
+    work.a = a_.rows(launch, box, {0, box.rows}, prepared, group, scratch + a_offset_);
     work.block = {box.first_row, box.rows, column, 0};
     make_ready(work, scratch);
     for (; column < group_end; column += work.block.columns) {

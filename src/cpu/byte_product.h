@@ -12,14 +12,15 @@
 namespace quench::cpu {
 
 struct ByteSetup {
-  // For kBytes or kMeasuredBytes.
+  // For kBytes or kMeasuredBytes; for an AmxProduct, kBytes or kPairs.
   Microkernel microkernel;
   // The most rows of a task, or 0 to go by the sizes; the most columns of a run of the epilogue.
   int64_t block_rows = 0;
   int64_t block_columns = 0;
   // In place of measured chains, as words.h has it: always, rather than where chains are short.
   bool prefers_words = false;
-  // column_starts() or span_limits(), as the arithmetic needs.
+  // column_starts() or span_limits(), as the arithmetic needs. An AmxProduct's sums start at zero
+  // if it is empty.
   Tensor derived;
   std::shared_ptr<const std::vector<Operation>> epilogue;
 };

@@ -15,7 +15,8 @@ inline bool needs_chains(Isa isa) { return includes(isa, Isa::kAvx2) && !has_dot
 // chain_bounds.h. Needs AVX2.
 std::optional<Tensor> chain_starts(const Tensor& panels);
 
-// i32 [panels, 16]: -zero_point times the sum of each column, by way of a kBytes kernel.
+// i32 [panels, 16]: the sum of each column times (kernel.offset - zero_point), by way of that
+// kernel.
 Tensor column_starts(const Tensor& panels, const Microkernel& kernel, int64_t zero_point);
 
 }  // namespace quench::cpu

@@ -40,7 +40,8 @@ double placed_tile_gmacs(const Microkernel& kernel, uint32_t excess, std::vector
     seconds.push_back(stopwatch.seconds());
   }
   std::ranges::sort(seconds);
-  return static_cast<double>(depth * kCalls * kernel.rows * kernel.panels * kPanelColumns) /
+  const int64_t terms = kernel.arithmetic == Arithmetic::kPairs ? depth / 2 : depth;
+  return static_cast<double>(terms * kCalls * kernel.rows * kernel.panels * kPanelColumns) /
          seconds[kBursts / 2] / 1e9;
 }
 
@@ -55,7 +56,9 @@ double tile_gmacs(const Microkernel& kernel, uint32_t excess) {
   return best;
 }
 
-std::vector<Microkernel> product_microkernels(Isa isa, bool is_int8) {
+std::vector<Microkernel> product_microkernels(Isa isa, DType operands) {
+  if (operands == DType::kBF16) return microkernels(isa, Arithmetic::kPairs);
+  const bool is_int8 = operands == DType::kI8;
   std::vector<Microkernel> kernels =
       microkernels(isa, is_int8 ? Arithmetic::kBytes : Arithmetic::kFloat);
   if (is_int8)
@@ -63,9 +66,9 @@ std::vector<Microkernel> product_microkernels(Isa isa, bool is_int8) {
   return kernels;
 }
 
-double ceiling_gmacs(Isa isa, bool is_int8) {
+double ceiling_gmacs(Isa isa, DType operands) {
   double best = 0;
-  for (const Microkernel& kernel : product_microkernels(isa, is_int8)) {
+  for (const Microkernel& kernel : product_microkernels(isa, operands)) {
     if (kernel.isa != Isa::kScalar || isa == Isa::kScalar)
       best = std::max(best, tile_gmacs(kernel));
   }

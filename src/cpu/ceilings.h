@@ -10,10 +10,10 @@ namespace quench::cpu {
 // `excess`.
 double tile_gmacs(const Microkernel& kernel, uint32_t excess = 0);
 
-// Those that compete for the ceiling.
-std::vector<Microkernel> product_microkernels(Isa isa, bool is_int8);
+// Those that compete for the ceiling of f32, i8 or bf16.
+std::vector<Microkernel> product_microkernels(Isa isa, DType operands);
 // The fastest one's tile_gmacs().
-double ceiling_gmacs(Isa isa, bool is_int8);
+double ceiling_gmacs(Isa isa, DType operands);
 
 // Of reading, by all threads.
 double memory_gigabytes_per_second(ThreadPool& pool);

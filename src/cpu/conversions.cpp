@@ -23,6 +23,8 @@ class Walk {
     return true;
   }
 
+  bool past_narrowing() { return past_cast({DType::kF32}); }
+
   void past_bounds() {
     past_operand(kMin, kHigh);
     past_scalar(kMax, kLow);
@@ -34,7 +36,7 @@ class Walk {
     const int rest = here().arguments[1 - side];
     at_ = here().arguments[side];
     past_operand(kMultiply, kResidualGain);
-    past_cast({DType::kU8});
+    past_cast({DType::kU8, DType::kBF16});
     parts_[kResidual] = at_;
     at_ = rest;
     return true;
@@ -50,10 +52,13 @@ class Walk {
     return is_integer;
   }
 
+  bool is_at_sums() const { return std::holds_alternative<Accumulator>(here().action); }
+
   Operation operation(Isa isa) const {
     Operation operation = {.result = last_, .is_elementwise = true};
     ConversionForm form = {.x = instructions_[parts_[kX]].dtype,
-                           .result = instructions_[last_].dtype};
+                           .result = instructions_[last_].dtype,
+                           .has_native_bf16 = isa == Isa::kAmx};
     for (int part = 0; part < ConversionForm::kParts; ++part) {
       form.arguments[part] = parts_[part] < 0 ? -1 : static_cast<int>(operation.arguments.size());
       if (parts_[part] < 0) continue;
@@ -117,14 +122,20 @@ std::optional<Operation> select_conversion(std::span<const Instruction> instruct
                                            std::span<const int> uses, int index, Isa isa) {
   Walk walk(instructions, uses, index);
   const bool gives_bytes = instructions[index].dtype == DType::kU8;
-  if (gives_bytes ? !walk.past_rounding() : instructions[index].dtype != DType::kF32)
-    return std::nullopt;
+  const bool gives_halves = instructions[index].dtype == DType::kBF16;
+  const bool fits = gives_bytes    ? walk.past_rounding()
+                    : gives_halves ? walk.past_narrowing()
+                                   : instructions[index].dtype == DType::kF32;
+  if (!fits) return std::nullopt;
+  const auto reaches_x = [&](Walk& one) {
+    return one.to_x() || (gives_halves && one.is_at_sums());
+  };
   walk.past_bounds();
   Walk plain = walk;
-  if (plain.to_x()) return plain.operation(isa);
+  if (reaches_x(plain)) return plain.operation(isa);
   for (const int side : {1, 0}) {
     Walk summed = walk;
-    if (summed.past_residual(side) && summed.to_x()) return summed.operation(isa);
+    if (summed.past_residual(side) && reaches_x(summed)) return summed.operation(isa);
   }
   return gives_bytes ? std::optional(plain.operation(isa)) : std::nullopt;
 }

@@ -1,4 +1,4 @@
-// The interpreter's instruction for all that stands between one 8-bit product and the next.
+// The interpreter's instruction for all that stands between one 8-bit or bf16 product and the next.
 #pragma once
 
 #include "cpu/operations.h"
@@ -22,10 +22,12 @@ struct ConversionForm {
     kParts
   };
 
-  // f32, i32 or u8; f32 or u8; f32 or u8.
+  // f32, i32 or u8; f32, bf16 or u8; f32, bf16 or u8.
   DType x = DType::kF32;
   DType residual = DType::kF32;
   DType result = DType::kF32;
+  // Whether the CPU rounds to bf16 in one instruction.
+  bool has_native_bf16 = false;
   // For each part, which argument it is, or -1.
   std::array<int, kParts> arguments = {};
 
@@ -36,8 +38,8 @@ using ConversionFunction = void (*)(const Call& call, const ConversionForm& form
 
 ConversionFunction conversion_function(const ConversionForm& form, Isa isa);
 
-// If instruction `index` ends such a sequence, with integers at either end of it. `uses` counts the
-// readers of each instruction.
+// If instruction `index` ends such a sequence, with integers or bf16 at either end of it. `uses`
+// counts the readers of each instruction.
 std::optional<Operation> select_conversion(std::span<const Instruction> instructions,
                                            std::span<const int> uses, int index, Isa isa);
 

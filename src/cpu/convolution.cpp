@@ -121,7 +121,7 @@ std::vector<Candidate> convolution_candidates(const SharedStep& step, Isa isa,
   if (is_depthwise(op, anchor.operands[0].access.shape, anchor.operands[1].access.shape))
     return channelwise_candidates(step, isa);
   if (op.sliding.kernel.size() >= kAxes) return {};
-  if (multiplies_bytes(anchor)) return byte_candidates(step, isa);
+  if (multiplies_bytes(anchor) || multiplies_pairs(anchor)) return byte_candidates(step, isa);
   std::optional<std::vector<Operation>> epilogue = select_operations(step->program, isa);
   if (!epilogue || anchor.result.dtype != DType::kF32) return {};
   const std::optional<Const>& weights = step->constants[anchor.operands[1].input];

@@ -101,6 +101,11 @@ bool multiplies_bytes(const Anchor& anchor) {
   return anchor.operands[0].dtype == DType::kU8 && anchor.operands[1].dtype == DType::kI8;
 }
 
+bool multiplies_pairs(const Anchor& anchor) {
+  return anchor.operands[0].dtype == DType::kBF16 && anchor.operands[1].dtype == DType::kBF16 &&
+         anchor.result.dtype == DType::kF32;
+}
+
 int zero_point_of(const Anchor& anchor) {
   const auto* conv = std::get_if<Conv>(&anchor.op);
   return static_cast<int>(

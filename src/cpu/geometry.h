@@ -84,6 +84,7 @@ void add_axis(std::vector<int64_t>& offsets, int64_t count, int64_t step);
 
 // Of a MatMul or a Conv.
 bool multiplies_bytes(const Anchor& anchor);
+bool multiplies_pairs(const Anchor& anchor);
 int zero_point_of(const Anchor& anchor);
 int64_t groups_of(const Anchor& anchor);
 

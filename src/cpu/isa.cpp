@@ -13,19 +13,19 @@
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 namespace quench::cpu {
 namespace {
 
-// The first rows name each Isa in order. The others are caps for which there are no kernels of
-// their own.
-constexpr std::pair<std::string_view, Isa> kNames[] = {
-    {"scalar", Isa::kScalar},         {"avx2", Isa::kAvx2},
-    {"avxvnni", Isa::kAvxVnni},       {"avx512", Isa::kAvx512},
-    {"avx512vnni", Isa::kAvx512Vnni}, {"amx", Isa::kAmx},
-    {"neon", Isa::kScalar},           {"neondot", Isa::kScalar},
-};
+// In the order of Isa.
+constexpr std::string_view kNames[] = {"scalar", "avx2", "avxvnni", "avx512",  "avx512vnni",
+                                       "amx",    "neon", "neondot", "neoni8mm"};
+
+bool is_arm(Isa isa) { return isa >= Isa::kNeon; }
 
 #if defined(__x86_64__)
 // EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks.
@@ -49,10 +49,11 @@ bool may_use_tiles() {
 
 }  // namespace
 
-std::string_view name_of(Isa isa) { return kNames[static_cast<int>(isa)].first; }
+std::string_view name_of(Isa isa) { return kNames[static_cast<int>(isa)]; }
 
 bool includes(Isa isa, Isa needed) {
-  return needed == Isa::kAvxVnni ? isa == needed : isa >= needed;
+  if (needed == Isa::kScalar) return true;
+  return needed == Isa::kAvxVnni ? isa == needed : is_arm(isa) == is_arm(needed) && isa >= needed;
 }
 
 std::vector<Isa> supported_isas() {
@@ -67,7 +68,16 @@ std::vector<Isa> supported_isas() {
   isas.push_back(Isa::kAvx512);
   if ((cpuid(7)[2] >> 11 & 1) == 0) return isas;
   isas.push_back(Isa::kAvx512Vnni);
-  if ((cpuid(7)[3] >> 24 & 3) == 3 && may_use_tiles()) isas.push_back(Isa::kAmx);
+  // bf16, tiles and int8.
+  constexpr unsigned kAmx = 1 << 22 | 1 << 24 | 1 << 25;
+  if ((cpuid(7)[3] & kAmx) == kAmx && may_use_tiles()) isas.push_back(Isa::kAmx);
+#elif defined(__aarch64__)
+  isas.push_back(Isa::kNeon);
+#if defined(__linux__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return isas;
+  isas.push_back(Isa::kNeonDot);
+  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) isas.push_back(Isa::kNeonI8mm);
+#endif
 #endif
   return isas;
 }
@@ -76,13 +86,13 @@ Isa best_isa() {
   std::vector<Isa> isas = supported_isas();
   const char* setting = std::getenv("QUENCH_ISA");
   if (setting == nullptr || *setting == '\0') return isas.back();
-  const auto* cap =
-      std::ranges::find_if(kNames, [&](const auto& entry) { return entry.first == setting; });
-  if (cap == std::end(kNames)) {
+  const auto* name = std::ranges::find(kNames, std::string_view(setting));
+  if (name == std::end(kNames)) {
     fail(ErrorCode::kInvalidArgument, "QUENCH_ISA is {}, but must be one of {}", quote(setting),
-         join(kNames, ", ", [](const auto& entry) { return std::string(entry.first); }));
+         join(kNames, ", ", [](std::string_view one) { return std::string(one); }));
   }
-  std::erase_if(isas, [&](Isa isa) { return !includes(cap->second, isa); });
+  const auto cap = static_cast<Isa>(name - kNames);
+  std::erase_if(isas, [&](Isa isa) { return !includes(cap, isa); });
   return isas.back();
 }
 

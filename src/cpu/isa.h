@@ -7,8 +7,18 @@
 
 namespace quench::cpu {
 
-// kScalar is the compiler's baseline: plain code on x86, NEON on Arm.
-enum class Isa { kScalar, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAmx };
+// kScalar is what the compiler makes of plain code.
+enum class Isa {
+  kScalar,
+  kAvx2,
+  kAvxVnni,
+  kAvx512,
+  kAvx512Vnni,
+  kAmx,
+  kNeon,
+  kNeonDot,
+  kNeonI8mm,
+};
 
 std::string_view name_of(Isa isa);
 
@@ -16,7 +26,9 @@ std::string_view name_of(Isa isa);
 bool includes(Isa isa, Isa needed);
 
 // Whether one instruction multiplies bytes and sums them in 32 bits.
-inline bool has_dot_product(Isa isa) { return isa == Isa::kAvxVnni || isa >= Isa::kAvx512Vnni; }
+inline bool has_dot_product(Isa isa) {
+  return isa == Isa::kAvxVnni || includes(isa, Isa::kAvx512Vnni) || includes(isa, Isa::kNeonDot);
+}
 
 // All that this CPU has, the best last.
 std::vector<Isa> supported_isas();

@@ -11,19 +11,25 @@
 
 namespace quench::cpu {
 
-// Weights lie in panels of 16 columns: floats as [K][16], bytes as [K / 4][16][4] with K padded to
-// a multiple of kChainSpan. Either way, one step along K is one cache line.
+// Weights lie in panels of 16 columns: floats as [K][16], bytes as [K / 4][16][4] and bf16 as
+// [K / 2][16][2]. The last two pad K to a multiple of kChainSpan bytes. In all three, one step
+// along K is one cache line.
 inline constexpr int64_t kPanelColumns = 16;
 inline constexpr int64_t kLineBytes = 64;
 
+// K with its padding.
+int64_t panel_depth(DType dtype, int64_t depth);
 // None for types that have no microkernels.
 Layout panel_layout(DType dtype, const Extents& shape);
 
 enum class Arithmetic {
   // c += a b, each sum in order of k, so that tiles and blocks do not change a bit.
   kFloat,
-  // c += a b for unsigned a, wrapping around. TileArgs::column_starts makes up for a zero point.
+  // c += (a - Microkernel::offset) b for unsigned a, wrapping around. TileArgs::column_starts makes
+  // up for that, and for a zero point.
   kBytes,
+  // c += a b for bf16, in floats. Subnormal numbers may count as 0.
+  kPairs,
   // c += (a - 128) b, for operands within the bounds of chain_bounds.h.
   kChainedBytes,
   // c += (a - zero_point) b, for any operands, in chains that are as long as chain_lengths.h
@@ -32,7 +38,7 @@ enum class Arithmetic {
 };
 
 struct TileArgs {
-  // Rows of `depth` elements.
+  // Rows of `depth` floats, or else of `depth` bytes.
   const std::byte* a = nullptr;
   int64_t a_stride = 0;
   // The first panel, from the same k on as `a`.
@@ -51,7 +57,7 @@ struct TileArgs {
   // Weights that will be needed next: this many lines are prefetched for every 16 steps.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_lines = 0;
-  // kBytes: one row of i32.
+  // kBytes: one row of i32. AMX takes null for zeros.
   const std::byte* column_starts = nullptr;
   // kMeasuredBytes: for each span, from find_excesses().
   const uint32_t* excesses = nullptr;
@@ -76,6 +82,8 @@ struct Microkernel {
   int64_t depth_unit;
   // For any tile up to that size.
   TileFunction (*tile)(int rows, int panels);
+  // 128 where the instructions take only signed bytes.
+  int offset = 0;
 };
 
 // Those that `isa` allows, the fastest first. Dispatch, tests and benchmarks all read this.
@@ -83,11 +91,14 @@ std::vector<Microkernel> microkernels(Isa isa, Arithmetic arithmetic);
 // Of those, the ones for the best instruction set that has any.
 std::vector<Microkernel> best_microkernels(Isa isa, Arithmetic arithmetic);
 
+inline bool has_pairs(Isa isa) { return !microkernels(isa, Arithmetic::kPairs).empty(); }
+
 // Each file's rows.
 std::vector<Microkernel> portable_microkernels();
 std::vector<Microkernel> avx2_microkernels();
 std::vector<Microkernel> chain_microkernels();
 std::vector<Microkernel> avx512_microkernels();
 std::vector<Microkernel> amx_microkernels();
+std::vector<Microkernel> neon_microkernels();
 
 }  // namespace quench::cpu

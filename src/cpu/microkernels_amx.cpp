@@ -62,22 +62,36 @@ template <int kTile>
                : "memory");
 }
 
-template <int kSums, int kActivations, int kWeights>
-[[gnu::always_inline]] inline void multiply() {
-  asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0"
-               :
-               : "i"(kSums), "i"(kActivations), "i"(kWeights));
+template <bool kIsFloat, int kSums>
+[[gnu::always_inline]] inline void start(const TileArgs& args) {
+  if (kIsFloat ? !args.accumulate : args.first_sums() == nullptr) {
+    asm volatile("tilezero %%tmm%c0" : : "i"(kSums));
+    return;
+  }
+  const int64_t stride = args.first_sums_stride();
+  load<kSums>(args.first_sums() + kSums / 2 * kTileRows * stride + kSums % 2 * kLineBytes, stride);
 }
 
-template <bool kIsTall, bool kIsWide>
+template <bool kIsFloat, int kSums>
+[[gnu::always_inline]] inline void multiply() {
+  if constexpr (kIsFloat) {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0"
+                 :
+                 : "i"(kSums), "i"(4 + kSums / 2), "i"(6 + kSums % 2));
+  } else {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0"
+                 :
+                 : "i"(kSums), "i"(4 + kSums / 2), "i"(6 + kSums % 2));
+  }
+}
+
+template <bool kIsFloat, bool kIsTall, bool kIsWide>
 void run_tiles(const TileArgs& args) {
   std::byte* lower_c = args.c + kTileRows * args.c_stride;
-  const std::byte* first = args.first_sums();
-  const int64_t first_stride = args.first_sums_stride();
-  load<0>(first, first_stride);
-  if (kIsWide) load<1>(first + kLineBytes, first_stride);
-  if (kIsTall) load<2>(first + kTileRows * first_stride, first_stride);
-  if (kIsTall && kIsWide) load<3>(first + kTileRows * first_stride + kLineBytes, first_stride);
+  start<kIsFloat, 0>(args);
+  if (kIsWide) start<kIsFloat, 1>(args);
+  if (kIsTall) start<kIsFloat, 2>(args);
+  if (kIsTall && kIsWide) start<kIsFloat, 3>(args);
   const std::byte* a = args.a;
   const std::byte* b = args.b;
   const std::byte* prefetch = args.prefetch;
@@ -85,14 +99,14 @@ void run_tiles(const TileArgs& args) {
   const int64_t panel_stride = args.panel_stride;
   const int64_t lines = args.prefetch_lines;
   for (int64_t left = args.depth / kChainSpan; left > 0; --left, a += kChainSpan, b += kSpanBytes) {
-    stream<4>(a, a_stride);
-    load<6>(b, kLineBytes);
-    multiply<0, 4, 6>();
-    if (kIsWide) load<7>(b + panel_stride, kLineBytes);
-    if (kIsWide) multiply<1, 4, 7>();
-    if (kIsTall) stream<5>(a + kTileRows * a_stride, a_stride);
-    if (kIsTall) multiply<2, 5, 6>();
-    if (kIsTall && kIsWide) multiply<3, 5, 7>();
+    load<4>(a, a_stride);
+    stream<6>(b, kLineBytes);
+    multiply<kIsFloat, 0>();
+    if (kIsWide) stream<7>(b + panel_stride, kLineBytes);
+    if (kIsWide) multiply<kIsFloat, 1>();
+    if (kIsTall) load<5>(a + kTileRows * a_stride, a_stride);
+    if (kIsTall) multiply<kIsFloat, 2>();
+    if (kIsTall && kIsWide) multiply<kIsFloat, 3>();
     prefetch = prefetch_lines(prefetch, lines);
   }
   store<0>(args.c, args.c_stride);
@@ -101,20 +115,28 @@ void run_tiles(const TileArgs& args) {
   if (kIsTall && kIsWide) store<3>(lower_c + kLineBytes, args.c_stride);
 }
 
-template <int kRows, int kPanels>
-struct ByteTile {
+template <bool kIsFloat, int kRows, int kPanels>
+struct Tile {
   static void run(const TileArgs& args) {
     static constexpr TileConfiguration kConfiguration = configuration_for(kRows);
     configure(kConfiguration);
-    run_tiles<(kRows > kTileRows), (kPanels > 1)>(args);
+    run_tiles<kIsFloat, (kRows > kTileRows), (kPanels > 1)>(args);
   }
 };
+
+template <int kRows, int kPanels>
+using ByteTile = Tile<false, kRows, kPanels>;
+template <int kRows, int kPanels>
+using PairTile = Tile<true, kRows, kPanels>;
 
 }  // namespace
 
 std::vector<Microkernel> amx_microkernels() {
-  return {microkernel_row<ByteTile, 2 * kTileRows, 2>("int8_amx_32x32", Arithmetic::kBytes,
-                                                      Isa::kAmx, kChainSpan)};
+  using enum Arithmetic;
+  return {
+      microkernel_row<ByteTile, 2 * kTileRows, 2>("int8_amx_32x32", kBytes, Isa::kAmx, kChainSpan),
+      microkernel_row<PairTile, 2 * kTileRows, 2>("bf16_amx_32x32", kPairs, Isa::kAmx, kChainSpan),
+  };
 }
 
 }  // namespace quench::cpu

@@ -3,18 +3,10 @@
 #include <cmath>
 
 #include "base/narrow_floats.h"
-#include "cpu/tile_template.h"
-
-#if defined(__x86_64__)
-#include "cpu/avx2.h"
-#endif
+#include "cpu/nibble_template.h"
 
 namespace quench::cpu {
 namespace {
-
-constexpr int64_t kBlock = GroupedMatMul::kBlock;
-constexpr int kLinesPerBlock = kBlock / 8;
-constexpr int64_t kBlockBytes = kLinesPerBlock * kLineBytes;
 
 constexpr int place_of(int k) { return k / 8 * 8 + k % 2 * 4 + k % 8 / 2; }
 
@@ -69,195 +61,22 @@ void portable_tile(const NibbleTileArgs& args) {
   }
 }
 
-#if defined(__x86_64__)
-
-#define QUENCH_F16C __attribute__((target("avx2,fma,f16c")))
-
-// Far enough ahead to hide the memory's latency from a single row.
-constexpr int64_t kPrefetchBytes = 8 * kBlockBytes;
-
-[[gnu::always_inline]] QUENCH_F16C inline __m256 fold_lanes(__m256 x, bool adds) {
-  __m256 other = _mm256_permute2f128_ps(x, x, 1);
-  x = adds ? x + other : _mm256_max_ps(x, other);
-  other = _mm256_permute_ps(x, 0x4e);
-  x = adds ? x + other : _mm256_max_ps(x, other);
-  other = _mm256_permute_ps(x, 0xb1);
-  return adds ? x + other : _mm256_max_ps(x, other);
-}
-
-QUENCH_F16C void round_blocks_avx2(const float* x, int64_t blocks, RoundedBlock* rounded) {
-  const __m256i evens_first = _mm256_broadcastsi128_si256(
-      _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
-  for (; blocks > 0; --blocks, x += kBlock, ++rounded) {
-    __m256 parts[4];
-    __m256 largest = _mm256_setzero_ps();
-    QUENCH_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      parts[i] = _mm256_loadu_ps(x + 8 * i);
-      largest = _mm256_max_ps(largest, _mm256_andnot_ps(_mm256_set1_ps(-0.0f), parts[i]));
-    }
-    const __m256 scale =
-        _mm256_max_ps(fold_lanes(largest, false) / 127.0f, _mm256_set1_ps(RowScale::kSmallest));
-    __m256i steps[4];
-    // NaN if any value is not finite, and then so is each result.
-    __m256 sum = _mm256_setzero_ps();
-    QUENCH_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const __m256 whole =
-          _mm256_round_ps(parts[i] / scale, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
-      sum += whole;
-      steps[i] = _mm256_cvtps_epi32(whole);
-    }
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(steps[0], steps[1]),
-                                             _mm256_packs_epi32(steps[2], steps[3]));
-    const __m256i in_order =
-        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    store(rounded->values, _mm256_shuffle_epi8(in_order, evens_first));
-    rounded->scale = scale[0];
-    rounded->sum = fold_lanes(sum, true)[0];
-  }
-}
-
-// The scales and the zero points of the group that a tile is in.
-class Groups {
- public:
-  [[gnu::always_inline]] explicit Groups(const NibbleTileArgs& args)
-      : args_(args),
-        scales_(args.scales),
-        zero_points_(args.zero_points),
-        left_(args.blocks_per_group) {}
-
-  [[gnu::always_inline]] QUENCH_F16C __m256 scales(int half) const {
-    if (!args_.has_half_scales) return _mm256_castsi256_ps(load(scales_ + half * kHalfLine));
-    return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(scales_) + half));
-  }
-  [[gnu::always_inline]] QUENCH_F16C __m256i zero_points(int half) const {
-    return _mm256_cvtepu8_epi32(
-        _mm_loadl_epi64(reinterpret_cast<const __m128i*>(zero_points_ + 8 * half)));
-  }
-
-  [[gnu::always_inline]] void next_block() {
-    __builtin_prefetch(scales_ + kPrefetchBytes / 4);
-    if (--left_ > 0) return;
-    left_ = args_.blocks_per_group;
-    scales_ += args_.has_half_scales ? kHalfLine : kLineBytes;
-    zero_points_ += args_.zero_point_stride;
-  }
-
- private:
-  const NibbleTileArgs& args_;
-  const std::byte* scales_;
-  const uint8_t* zero_points_;
-  int64_t left_;
-};
-
-// Sixteen products of a nibble and a byte fit 16 bits. Four rows have eight sums; the weights, the
-// mask, a broadcast and a product take five more registers. In assembly, or g++ spills the sums.
-template <int kRows>
-QUENCH_F16C void rounded_tile(const NibbleTileArgs& given) {
-  const NibbleTileArgs args = given;
-  const __m256i mask = _mm256_set1_epi8(15);
-  __m256 totals[kRows][2] = {};
-  Groups groups(args);
-  const std::byte* weights = args.weights;
-  for (int64_t block = 0; block < args.blocks;
-       ++block, weights += kBlockBytes, groups.next_block()) {
-    __m256i sums[kRows][2];
-    QUENCH_UNROLL
-    for (int step = 0; step < 2 * kLinesPerBlock; ++step) {
-      const std::byte* line = weights + step / 2 * kLineBytes;
-      if (step % 2 == 0) __builtin_prefetch(line + kPrefetchBytes);
-      const __m256i low = _mm256_srli_epi16(load(line), step % 2 * 4) & mask;
-      const __m256i high = _mm256_srli_epi16(load(line + kHalfLine), step % 2 * 4) & mask;
-      QUENCH_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const auto& four = *reinterpret_cast<const int8_t (*)[4]>(
-            args.a.row<RoundedBlock>(i)[block].values + 4 * step);
-        __m256i first;
-        __m256i second;
-        asm volatile(
-            "vpbroadcastd %[a], %[second]\n"
-            "vpmaddubsw %[second], %[low], %[first]\n"
-            "vpmaddubsw %[second], %[high], %[second]"
-            : [first] "=&x"(first), [second] "=&x"(second)
-            : [a] "m"(four), [low] "x"(low), [high] "x"(high));
-        sums[i][0] = step == 0 ? first : _mm256_add_epi16(sums[i][0], first);
-        sums[i][1] = step == 0 ? second : _mm256_add_epi16(sums[i][1], second);
-        asm volatile("" : "+x"(sums[i][0]), "+x"(sums[i][1]));
-      }
-    }
-    QUENCH_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const __m256 scales = groups.scales(half);
-      const __m256 zero_points = _mm256_cvtepi32_ps(groups.zero_points(half));
-      QUENCH_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const RoundedBlock& x = args.a.row<RoundedBlock>(i)[block];
-        const __m256 sum =
-            _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[i][half], _mm256_set1_epi16(1)));
-        const __m256 centred = _mm256_fnmadd_ps(zero_points, _mm256_set1_ps(x.sum), sum);
-        totals[i][half] = _mm256_fmadd_ps(centred, scales * x.scale, totals[i][half]);
-      }
-    }
-  }
-  for (int i = 0; i < kRows; ++i) std::memcpy(args.c.row(i), totals[i], sizeof(totals[i]));
-}
-
-template <int kRows>
-QUENCH_F16C void float_tile(const NibbleTileArgs& given) {
-  const NibbleTileArgs args = given;
-  __m256 totals[kRows][2] = {};
-  Groups groups(args);
-  const std::byte* weights = args.weights;
-  for (int64_t block = 0; block < args.blocks;
-       ++block, weights += kBlockBytes, groups.next_block()) {
-    for (int half = 0; half < 2; ++half) {
-      const __m256i zero_points = groups.zero_points(half);
-      // A lone row would wait on a single sum, so even and odd k each have one.
-      __m256 sums[kRows][2] = {};
-#pragma GCC unroll 1
-      for (int line = 0; line < kLinesPerBlock; ++line) {
-        __builtin_prefetch(weights + line * kLineBytes + kPrefetchBytes);
-        const __m256i eight = load(weights + line * kLineBytes + half * kHalfLine);
-        QUENCH_UNROLL
-        for (int k = 0; k < 8; ++k) {
-          const __m256i nibbles = _mm256_srli_epi32(eight, 4 * k) & _mm256_set1_epi32(15);
-          const __m256 w = _mm256_cvtepi32_ps(_mm256_sub_epi32(nibbles, zero_points));
-          QUENCH_UNROLL
-          for (int i = 0; i < kRows; ++i) {
-            const float x = args.a.row<float>(i)[block * kBlock + 8 * line + k];
-            sums[i][k % 2] = _mm256_fmadd_ps(_mm256_set1_ps(x), w, sums[i][k % 2]);
-          }
-        }
-      }
-      QUENCH_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        totals[i][half] =
-            _mm256_fmadd_ps(sums[i][0] + sums[i][1], groups.scales(half), totals[i][half]);
-    }
-  }
-  for (int i = 0; i < kRows; ++i) std::memcpy(args.c.row(i), totals[i], sizeof(totals[i]));
-}
-
-#endif
-
 }  // namespace
 
 NibbleTiles nibble_tiles([[maybe_unused]] Isa isa) {
+  NibbleTiles tiles = {"int4_portable_4x16",
+                       round_blocks,
+                       {portable_tile<1, true>, portable_tile<2, true>, portable_tile<3, true>,
+                        portable_tile<4, true>},
+                       {portable_tile<1, false>, portable_tile<2, false>, portable_tile<3, false>,
+                        portable_tile<4, false>}};
 #if defined(__x86_64__)
-  if (includes(isa, Isa::kAvx2)) {
-    return {"int4_avx2_4x16",
-            round_blocks_avx2,
-            {rounded_tile<1>, rounded_tile<2>, rounded_tile<3>, rounded_tile<4>},
-            {float_tile<1>, float_tile<2>, float_tile<3>, float_tile<4>}};
-  }
+  if (includes(isa, Isa::kAvx2)) use_avx2(tiles);
+  if (includes(isa, Isa::kAvx512Vnni)) use_avx512_vnni(tiles);
+#elif defined(__aarch64__)
+  if (includes(isa, Isa::kNeonDot)) use_neon_dot(tiles);
 #endif
-  return {"int4_portable_4x16",
-          round_blocks,
-          {portable_tile<1, true>, portable_tile<2, true>, portable_tile<3, true>,
-           portable_tile<4, true>},
-          {portable_tile<1, false>, portable_tile<2, false>, portable_tile<3, false>,
-           portable_tile<4, false>}};
+  return tiles;
 }
 
 }  // namespace quench::cpu

@@ -50,6 +50,7 @@ class Selection {
     const Op* op = std::get_if<Op>(&instruction.action);
     if (op == nullptr) return {index, instruction.arguments};
     if (instruction.is(ScalarOp::kCopy)) return {index, instruction.arguments};
+    if (std::optional<Operation> scale = select_range_scale(index)) return *scale;
     if (std::optional<Operation> gated = select_gated(index)) return *gated;
     if (auto conversion = select_conversion(instructions_, uses_, index, isa_)) return *conversion;
     if (std::optional<Operation> compound = select_compound(index)) return *compound;
@@ -115,17 +116,59 @@ class Selection {
     return instruction.arguments[swapped ? 0 : 1];
   }
 
-  // The sums and the scale, if the walk is at float(sums) * one scale per row.
+  // What a Repeat repeats.
+  std::optional<int> per_row(int index) const {
+    const Instruction& instruction = instructions_[index];
+    if (!std::holds_alternative<Repeat>(instruction.action)) return std::nullopt;
+    return instruction.arguments[0];
+  }
+
+  // The scale of max(x, a scalar) - one value per row.
+  std::optional<Operation> select_range_scale(int index) const {
+    const Instruction& instruction = instructions_[index];
+    const auto* scale = instruction.as<RowScale>();
+    if (scale == nullptr || scale->chain_bounded) return std::nullopt;
+    const Instruction& difference = instructions_[instruction.arguments[0]];
+    if (!difference.is(ScalarOp::kSubtract) || difference.dtype != DType::kF32) return std::nullopt;
+    const std::optional<int> low = per_row(difference.arguments[1]);
+    const Instruction& raised = instructions_[difference.arguments[0]];
+    for (size_t side = 0; low && raised.is(ScalarOp::kMax) && side < 2; ++side) {
+      if (const auto floor = scalar_behind(instructions_, raised.arguments[side])) {
+        return Operation{index,
+                         {raised.arguments[1 - side], *floor, *low},
+                         rows_.range_scale,
+                         attribute_of(instruction)};
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Moves the walk past x - one value per row * totals, and gives those two.
+  std::vector<int> step_past_excess(Walk& walk) const {
+    const Instruction& difference = instructions_[walk.index];
+    if (!difference.is(ScalarOp::kSubtract) || !can_take(walk)) return {};
+    const Instruction& product = instructions_[difference.arguments[1]];
+    for (size_t side = 0; product.is(ScalarOp::kMultiply) && side < 2; ++side) {
+      if (const std::optional<int> excess = per_row(product.arguments[side])) {
+        walk = {difference.arguments[0], false};
+        return {*excess, product.arguments[1 - side]};
+      }
+    }
+    return {};
+  }
+
+  // The arguments for AffineForm::from_sums, if the walk is at such a value.
   std::optional<std::vector<int>> scaled_sums(Walk walk) const {
     const std::optional<int> scale = step_back(walk, ScalarOp::kMultiply);
-    if (!scale || !std::holds_alternative<Repeat>(instructions_[*scale].action))
-      return std::nullopt;
+    if (!scale || !per_row(*scale)) return std::nullopt;
+    std::vector<int> arguments = step_past_excess(walk);
     const Instruction& cast = instructions_[walk.index];
     if (cast.as<Cast>() == nullptr || !can_take(walk) ||
         instructions_[cast.arguments[0]].dtype != DType::kI32) {
       return std::nullopt;
     }
-    return std::vector{cast.arguments[0], instructions_[*scale].arguments[0]};
+    arguments.insert(arguments.begin(), {cast.arguments[0], instructions_[*scale].arguments[0]});
+    return arguments;
   }
 
   // Moves the walk past max(x, low) or min(max(x, low), high), and gives those scalars.
@@ -187,6 +230,7 @@ class Selection {
     }
     if (const auto sums = scaled_sums(walk)) {
       form.from_sums = true;
+      form.has_excess = sums->size() > 2;
       terms.insert(terms.begin(), sums->begin(), sums->end());
       return Operation{index, terms, elementwise_.affine(form)};
     }

@@ -39,6 +39,14 @@ void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int
   }
 }
 
+void multiply_columns(const Microkernel& kernel, TileArgs args, int64_t rows, int64_t columns) {
+  for (int64_t left = ceil_div(columns, kPanelColumns); left > 0; left -= kernel.panels) {
+    multiply_panels(kernel, args, rows, static_cast<int>(std::min<int64_t>(left, kernel.panels)));
+    args.b += kernel.panels * args.panel_stride;
+    args.c += kernel.panels * kLineBytes;
+  }
+}
+
 void pack_panels(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
                  std::byte* panels, int64_t panel_stride) {
   for (int64_t done = 0; done < block.columns; done += kPanelColumns, panels += panel_stride) {

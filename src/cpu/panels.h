@@ -22,6 +22,9 @@ struct RowTiles {
 void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int panels,
                      const std::byte* upcoming = nullptr);
 
+// The same for all `columns` of the panels at args.b.
+void multiply_columns(const Microkernel& kernel, TileArgs args, int64_t rows, int64_t columns);
+
 // Copies floats into panels that lie `panel_stride` bytes apart, and pads the last with zeros.
 void pack_panels(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
                  std::byte* panels, int64_t panel_stride);

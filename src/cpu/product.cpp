@@ -73,6 +73,9 @@ std::vector<Candidate> product_candidates(const SharedStep& step, Isa isa) {
   const Operand& a = anchor.operands[0];
   const std::optional<Const>& weights = step->constants[anchor.operands[1].input];
   ProductSetup setup = {.is_packed = weights && !weights->layout.empty()};
+  if (setup.is_packed &&
+      (multiplies_pairs(anchor) || (multiplies_bytes(anchor) && isa == Isa::kAmx)))
+    return byte_candidates(step, isa);
   if (setup.is_packed && a.dtype == DType::kF32 && anchor.operands[1].dtype != DType::kF32) {
     setup.is_packed = false;
     setup.widen = panel_widener(anchor.operands[1].dtype, isa);

@@ -26,7 +26,9 @@ ProductKernel::ProductKernel(const Program& program, ProductSetup setup, const B
     : setup_(std::move(setup)),
       is_float_(setup_.microkernel.arithmetic == Arithmetic::kFloat),
       weights_input_(program.anchor->operands[1].input),
-      has_byte_weights_(program.anchor->operands[1].dtype == DType::kI8),
+      stored_depth_(
+          panel_depth(program.anchor->operands[1].dtype,
+                      program.anchor->operands[0].access.shape.back().evaluate(bindings))),
       a_(program.anchor->operands[0], bindings),
       b_(program.anchor->operands[1], bindings),
       batches_(product(std::span(program.anchor->operands[1].access.shape)
@@ -106,10 +108,9 @@ void ProductKernel::make_panels(const Launch& launch, const Block& weights,
                                 std::byte* panels) const {
   const int64_t stride = depth_step_ * kLineBytes;
   if (setup_.widen == nullptr) return pack_panels(b_, launch.inputs, weights, panels, stride);
-  const int64_t stored_depth = has_byte_weights_ ? round_up(depth_, kChainSpan) : depth_;
   for (int64_t done = 0; done < weights.columns; done += kPanelColumns, panels += stride) {
     const int64_t first =
-        (weights.first_column + done) * stored_depth + weights.first_row * kPanelColumns;
+        (weights.first_column + done) * stored_depth_ + weights.first_row * kPanelColumns;
     setup_.widen(launch.inputs[weights_input_] + first * b_.width(), weights.rows,
                  reinterpret_cast<float*>(panels));
   }
@@ -125,8 +126,7 @@ void ProductKernel::run_task(const Launch& launch, int64_t index, std::byte* scr
   const auto [batch, block, first_panel, panels] = task(index);
   const int64_t end_panel = first_panel + panels;
   // Tasks are taken in order, so this is most likely the thread's next.
-  const int64_t next_task_panel =
-      task((index + launch.pool.threads()) % column_blocks_).first_panel;
+  const int64_t next_task_panel = task((index + 1) % column_blocks_).first_panel;
 
   const Rows sums = {scratch + sums_offset_, sums_stride(widest_block_)};
   if (depth_ == 0) std::memset(sums.data, 0, block.rows * sums.stride);

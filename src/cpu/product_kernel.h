@@ -52,7 +52,8 @@ class ProductKernel : public BoundKernel {
   ProductSetup setup_;
   bool is_float_;
   int weights_input_;
-  bool has_byte_weights_;
+  // K, as a panel of narrow weights holds it.
+  int64_t stored_depth_;
   StridedRows a_;
   StridedRows b_;
   int64_t batches_ = 1;

@@ -162,10 +162,9 @@ std::vector<Candidate> ragged_attention_candidates(const SharedStep& step, Isa i
     return operand.dtype == DType::kI64 && operand.access.strides[0] != 1 &&
            operand.access.shape[0] != 1;
   };
-  if (anchor.result.dtype != DType::kF32 || std::ranges::any_of(anchor.operands, is_spread))
-    return {};
+  if (std::ranges::any_of(anchor.operands, is_spread)) return {};
   std::vector<Candidate> candidates;
-  for (const AttentionSetup& setup : attention_setups(isa)) {
+  for (const AttentionSetup& setup : attention_setups(anchor, isa)) {
     candidates.push_back({"ragged_" + setup.name(), [=](const Bindings& bindings, int /*threads*/) {
                             return std::make_unique<RaggedKernel>(*step->program.anchor, setup,
                                                                   bindings);

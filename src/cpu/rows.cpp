@@ -151,6 +151,10 @@ void copy_block(Rows from, int64_t rows, int64_t columns, int64_t width, Rows to
   if (columns > 0) copy_grid({from.data, from.stride, width}, rows, columns, width, to);
 }
 
+void transpose_block(Rows from, int64_t rows, int64_t columns, int64_t width, Rows to) {
+  if (rows > 0) copy_grid({from.data, width, from.stride}, columns, rows, width, to);
+}
+
 StridedRows::StridedRows(const Operand& operand, const Bindings& bindings)
     : input_(operand.input),
       width_(static_cast<int64_t>(size_of(operand.dtype))),

@@ -30,6 +30,8 @@ struct Block {
 
 // Of elements that are `width` bytes wide.
 void copy_block(Rows from, int64_t rows, int64_t columns, int64_t width, Rows to);
+// Each of the rows becomes a column.
+void transpose_block(Rows from, int64_t rows, int64_t columns, int64_t width, Rows to);
 
 // An Operand at known sizes: its last axis as columns, and all the others as rows.
 class StridedRows {

@@ -15,14 +15,19 @@ namespace quench::cpu {
 // The table row for Tile<rows, panels>::run, at every size up to kRows by kPanels.
 template <template <int, int> class Tile, int kRows, int kPanels = 1>
 Microkernel microkernel_row(std::string_view name, Arithmetic arithmetic, Isa isa,
-                            int64_t depth_unit = 1) {
+                            int64_t depth_unit = 1, int offset = 0) {
   static constexpr auto kTiles = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array<TileFunction, sizeof...(kIndex)>{
         Tile<kIndex / kPanels + 1, kIndex % kPanels + 1>::run...};
   }(std::make_integer_sequence<int, kRows * kPanels>());
-  return {name, arithmetic, isa, kRows, kPanels, depth_unit, [](int rows, int panels) {
-            return kTiles[(rows - 1) * kPanels + panels - 1];
-          }};
+  return {name,
+          arithmetic,
+          isa,
+          kRows,
+          kPanels,
+          depth_unit,
+          [](int rows, int panels) { return kTiles[(rows - 1) * kPanels + panels - 1]; },
+          offset};
 }
 
 template <class T>

@@ -12,6 +12,9 @@ namespace quench::cpu::HWY_NAMESPACE {
 namespace {
 
 using enum ConversionForm::Part;
+// The bits of a bf16.
+using Half = uint16_t;
+constexpr int kBf16Nan = 0x7fc0;
 
 bool is_byte(float x) {
   return x >= 0 && x <= UINT8_MAX && x == static_cast<float>(static_cast<int>(x));
@@ -28,6 +31,8 @@ HWY_INLINE Floats load_floats(const T* row, Lanes lanes) {
     return lanes.load(row);
   } else if constexpr (std::is_same_v<T, int32_t>) {
     return hn::ConvertTo(kFloats, lanes.load(row));
+  } else if constexpr (std::is_same_v<T, Half>) {
+    return widen_bf16(hn::PromoteTo(TagOf<int32_t>(), lanes.load(row)));
   } else {
     return hn::ConvertTo(kFloats, hn::PromoteTo(TagOf<int32_t>(), lanes.load(row)));
   }
@@ -56,6 +61,7 @@ class Conversion {
     low_ = scalar(kLow, -INFINITY);
     zero_point_ = scalar(kZeroPoint, 0);
     has_low_ = form.has(kLow);
+    has_native_bf16_ = form.has_native_bf16;
     has_byte_zero_point_ = kIsUsual || is_byte(zero_point_);
   }
 
@@ -116,13 +122,18 @@ class Conversion {
   template <int kVectors, class Lanes>
   HWY_INLINE void store(const Floats (&y)[kVectors], Lanes lanes) const {
     auto* out = reinterpret_cast<Result*>(out_.data);
-    if constexpr (!std::is_same_v<Result, float> && std::is_same_v<Lanes, WholeLanes>) {
+    if constexpr (std::is_same_v<Result, Half> && std::is_same_v<Lanes, WholeLanes>) {
+      if (has_native_bf16_ && store_natively(y, out + lanes.first)) return;
+    }
+    if constexpr (std::is_same_v<Result, uint8_t> && std::is_same_v<Lanes, WholeLanes>) {
       if (has_byte_zero_point_ && store_packed(y, out + lanes.first)) return;
     }
     QUENCH_UNROLL
     for (int j = 0; j < kVectors; ++j) {
       if constexpr (std::is_same_v<Result, float>) {
         lanes.store(out + j * kLanes, y[j]);
+      } else if constexpr (std::is_same_v<Result, Half>) {
+        lanes.store(out + j * kLanes, hn::DemoteTo(TagOf<Half>(), narrow_to_bf16(y[j])));
       } else {
         const Floats shifted = hn::Add(hn::Round(y[j]), splat(zero_point_));
         const Floats bounded =
@@ -130,6 +141,29 @@ class Conversion {
         lanes.store(out + j * kLanes, hn::DemoteTo(TagOf<uint8_t>(), whole_numbers(bounded)));
       }
     }
+  }
+
+  // The instruction would make 0 of a subnormal number.
+  template <int kVectors>
+  HWY_INLINE bool store_natively([[maybe_unused]] const Floats (&y)[kVectors],
+                                 [[maybe_unused]] Half* out) const {
+#if HWY_TARGET == HWY_AVX3
+    constexpr int kSubnormal = 0x20;
+    __mmask16 is_subnormal = 0;
+    QUENCH_UNROLL
+    for (const Floats& x : y)
+      is_subnormal = _kor_mask16(is_subnormal, _mm512_fpclass_ps_mask(x.raw, kSubnormal));
+    if (kVectors % 2 != 0 || is_subnormal != 0) return false;
+    QUENCH_UNROLL
+    for (int j = 0; j + 1 < kVectors; j += 2) {
+      __m512i halves;
+      asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(y[j].raw), "v"(y[j + 1].raw));
+      _mm512_storeu_si512(out + j * kLanes, halves);
+    }
+    return true;
+#else
+    return false;
+#endif
   }
 
   // x86 rounds as it converts, makes the lowest integer of a NaN, and saturates as it packs.
@@ -171,6 +205,7 @@ class Conversion {
   float low_;
   float zero_point_;
   bool has_low_;
+  bool has_native_bf16_;
   bool has_byte_zero_point_;
 };
 
@@ -193,8 +228,10 @@ HWY_NOINLINE HWY_FLATTEN void convert_rows(const Call& call, const ConversionFor
     for (; done < columns; done += kLanes)
       conversion.template convert<1>(WholeLanes{std::min(done, columns - kLanes)});
   }
+  const Result nan = std::is_same_v<Result, Half> ? static_cast<Result>(kBf16Nan)
+                                                  : std::numeric_limits<Result>::quiet_NaN();
   for (int64_t i = 0; conversion.is_all_nan() && i < call.rows; ++i)
-    std::fill_n(call.out.row<Result>(i), columns, std::numeric_limits<Result>::quiet_NaN());
+    std::fill_n(call.out.row<Result>(i), columns, nan);
 }
 
 template <class X, class Residual, class Result>
@@ -208,11 +245,13 @@ void convert(const Call& call, const ConversionForm& form) {
 template <class X, class Result>
 ConversionFunction with_residual(const ConversionForm& form) {
   if (!form.has(kResidual)) return convert<X, void, Result>;
+  if (form.residual == DType::kBF16) return convert<X, Half, Result>;
   return form.residual == DType::kU8 ? convert<X, uint8_t, Result> : convert<X, float, Result>;
 }
 
 template <class X>
 ConversionFunction from_integers(const ConversionForm& form) {
+  if (form.result == DType::kBF16) return with_residual<X, Half>(form);
   return form.result == DType::kU8 ? with_residual<X, uint8_t>(form)
                                    : with_residual<X, float>(form);
 }
@@ -220,7 +259,10 @@ ConversionFunction from_integers(const ConversionForm& form) {
 }  // namespace
 
 ConversionFunction conversion_for(const ConversionForm& form) {
-  if (form.x == DType::kF32) return convert<float, void, uint8_t>;
+  if (form.x == DType::kF32) {
+    return form.result == DType::kBF16 ? with_residual<float, Half>(form)
+                                       : convert<float, void, uint8_t>;
+  }
   return form.x == DType::kI32 ? from_integers<int32_t>(form) : from_integers<uint8_t>(form);
 }
 

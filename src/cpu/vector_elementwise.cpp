@@ -182,9 +182,11 @@ HWY_INLINE Floats at_most(Floats x, Floats high) { return minimum(x, high); }
 #endif
 
 // The call is copied, so that no store can seem to change it.
-template <bool kFromSums, bool kHasGain, int kAddends, int kBounds, bool kGates = false>
+// kSums is 0 for floats, 1 for sums, and 2 for sums with an excess.
+template <int kSums, bool kHasGain, int kAddends, int kBounds, bool kGates = false>
 void affine(const Call& given) {
-  constexpr int kGain = kFromSums ? 2 : 1;
+  constexpr bool kFromSums = kSums > 0;
+  constexpr int kGain = kFromSums ? 2 * kSums : 1;
   constexpr int kAddend = kGain + (kHasGain ? 1 : 0);
   const Call call = given;
   const float low = kBounds > 0 ? *call.in[kAddend + kAddends].row<float>(0) : 0;
@@ -193,6 +195,8 @@ void affine(const Call& given) {
   for (int64_t i = 0; i < call.rows; ++i) {
     const auto* x = call.in[0].row<std::conditional_t<kFromSums, int32_t, float>>(i);
     const float scale = kFromSums ? *call.in[1].row<float>(i) : 1;
+    const float excess = kSums > 1 ? *call.in[2].row<float>(i) : 0;
+    const float* totals = call.in[3].row<float>(i);
     const float* gain = call.in[kGain].row<float>(i);
     const float* first = call.in[kAddend].row<float>(i);
     const float* second = call.in[kAddend + 1].row<float>(i);
@@ -200,7 +204,9 @@ void affine(const Call& given) {
     for_each_vector(call.columns, [=](auto lanes) HWY_ATTR {
       Floats value;
       if constexpr (kFromSums) {
-        value = hn::Mul(hn::ConvertTo(kFloats, lanes.load(x)), splat(scale));
+        value = hn::ConvertTo(kFloats, lanes.load(x));
+        if (kSums > 1) value = hn::NegMulAdd(splat(excess), lanes.load(totals), value);
+        value = hn::Mul(value, splat(scale));
       } else {
         value = lanes.load(x);
       }
@@ -219,14 +225,15 @@ void affine(const Call& given) {
 }
 
 VectorFunction affine_function(const AffineForm& form) {
-  if (form.gates)
-    return form.has_gain ? affine<false, true, 1, 2, true> : affine<false, false, 1, 2, true>;
+  if (form.gates) return form.has_gain ? affine<0, true, 1, 2, true> : affine<0, false, 1, 2, true>;
   static constexpr auto kForms = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array<VectorFunction, sizeof...(kIndex)>{
-        affine<kIndex / 18 == 1, kIndex / 9 % 2 == 1, kIndex / 3 % 3, kIndex % 3>...};
-  }(std::make_integer_sequence<int, 36>());
-  return kForms[(form.from_sums ? 18 : 0) + (form.has_gain ? 9 : 0) + form.addends * 3 +
-                form.bounds];
+        affine<kIndex / 18, kIndex / 9 % 2 == 1, kIndex / 3 % 3, kIndex % 3>...};
+  }(std::make_integer_sequence<int, 54>());
+  return kForms[(form.has_excess  ? 36
+                 : form.from_sums ? 18
+                                  : 0) +
+                (form.has_gain ? 9 : 0) + form.addends * 3 + form.bounds];
 }
 
 void quantize(const Call& call) {

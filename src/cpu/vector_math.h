@@ -41,6 +41,21 @@ HWY_INLINE hn::Vec<TagOf<int32_t>> whole_numbers(Floats x) {
 #endif
 }
 
+// The bits of a bf16 are the low half of an i32.
+HWY_INLINE Floats widen_bf16(hn::Vec<TagOf<int32_t>> bits) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(bits));
+}
+
+HWY_INLINE hn::Vec<TagOf<int32_t>> narrow_to_bf16(Floats x) {
+  const TagOf<int32_t> integers;
+  const auto bits = hn::BitCast(integers, x);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(integers, 1));
+  const auto rounded = hn::IfThenElse(hn::RebindMask(integers, hn::IsNaN(x)),
+                                      hn::Or(bits, hn::Set(integers, 0x400000)),
+                                      hn::Add(hn::Add(bits, hn::Set(integers, 0x7fff)), odd));
+  return hn::And(hn::ShiftRight<16>(rounded), hn::Set(integers, 0xffff));
+}
+
 // A vector's place in a row.
 struct WholeLanes {
   int64_t first;

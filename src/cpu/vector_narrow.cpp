@@ -68,15 +68,8 @@ using E4M3 = Format<uint8_t, 4, 3, true>;
 struct BF16 {
   using Stored = uint16_t;
 
-  static HWY_INLINE Floats widen(Integers x) { return from_bits(hn::ShiftLeft<16>(x)); }
-
-  static HWY_INLINE Integers narrow(Floats x) {
-    const Integers odd = hn::And(hn::ShiftRight<16>(bits_of(x)), integers(1));
-    const Integers rounded = hn::IfThenElse(hn::RebindMask(kIntegers, hn::IsNaN(x)),
-                                            hn::Or(bits_of(x), integers(0x400000)),
-                                            hn::Add(hn::Add(bits_of(x), integers(0x7fff)), odd));
-    return hn::And(hn::ShiftRight<16>(rounded), integers(0xffff));
-  }
+  static HWY_INLINE Floats widen(Integers x) { return widen_bf16(x); }
+  static HWY_INLINE Integers narrow(Floats x) { return narrow_to_bf16(x); }
 };
 
 template <class Narrow>
@@ -113,6 +106,19 @@ void widen_panel(const std::byte* panel, int64_t depth, float* out) {
                     out);
 }
 
+// Each 32-bit lane has two steps of one column.
+void widen_pair_panel(const std::byte* panel, int64_t depth, float* out) {
+  const auto* pairs = reinterpret_cast<const int32_t*>(panel);
+  for (int64_t k = 0; k < depth; k += 2, pairs += kPanelColumns, out += 2 * kPanelColumns) {
+    for (int64_t column = 0; column < kPanelColumns; column += kLanes) {
+      const Integers pair = hn::LoadU(kIntegers, pairs + column);
+      hn::StoreU(BF16::widen(pair), kFloats, out + column);
+      hn::StoreU(from_bits(hn::And(pair, integers(~0xffff))), kFloats,
+                 out + kPanelColumns + column);
+    }
+  }
+}
+
 // Each 32-bit lane has four steps of one column.
 void widen_byte_panel(const std::byte* panel, int64_t depth, float* out) {
   const auto* groups = reinterpret_cast<const int32_t*>(panel);
@@ -147,7 +153,7 @@ VectorFunction scaled_e4m3() { return narrow<E4M3, true>; }
 
 WidenPanel widener_of(DType weights) {
   if (weights == DType::kF16) return widen_panel<F16>;
-  if (weights == DType::kBF16) return widen_panel<BF16>;
+  if (weights == DType::kBF16) return widen_pair_panel;
   if (weights == DType::kE4M3) return widen_panel<E4M3>;
   return weights == DType::kI8 ? widen_byte_panel : nullptr;
 }
@@ -159,7 +165,9 @@ HWY_AFTER_NAMESPACE();
 namespace quench::cpu {
 
 VectorFunction narrow_float_cast(DType from, DType to, Isa isa) {
-  return QUENCH_FOR_ISA(isa, cast_between)(from, to);
+  const VectorFunction native =
+      from == DType::kF32 && to == DType::kBF16 ? native_bf16_cast(isa) : nullptr;
+  return native != nullptr ? native : QUENCH_FOR_ISA(isa, cast_between)(from, to);
 }
 VectorFunction quantize_to_e4m3(Isa isa) { return QUENCH_FOR_ISA(isa, scaled_e4m3)(); }
 WidenPanel panel_widener(DType weights, Isa isa) {

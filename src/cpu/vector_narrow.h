@@ -5,8 +5,10 @@
 
 namespace quench::cpu {
 
-// Null unless one type is f32 and the other a narrow float.
+// Null unless one type is f32 and the other a narrow float. Rows may be narrowed in place.
 VectorFunction narrow_float_cast(DType from, DType to, Isa isa);
+// From f32, or null if `isa` has no instruction for it.
+VectorFunction native_bf16_cast(Isa isa);
 
 // Quantize by rows, to e4m3: (x, scale per row).
 VectorFunction quantize_to_e4m3(Isa isa);

@@ -27,6 +27,8 @@ using VectorFunction = void (*)(const Call& call);
 struct AffineForm {
   // x is float(sums) * scale: two arguments, i32 and one float per row.
   bool from_sums = false;
+  // x is (float(sums) - excess * totals) * scale: two more, one float per row and a row of floats.
+  bool has_excess = false;
   bool has_gain = false;
   int addends = 0;
   // None, `low`, or both. Each is one float for all elements.
@@ -73,6 +75,8 @@ struct RowOps {
   VectorFunction softmax;
   VectorFunction row_scale;
   VectorFunction chain_bounded_row_scale;
+  // The scale of max(x, floor) - low: (x, one floor, low per row).
+  VectorFunction range_scale;
   // (x, factor per row)
   VectorFunction scale_rows;
   void (*softmax_block)(const SoftmaxBlock& block);

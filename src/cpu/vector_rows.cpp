@@ -222,11 +222,30 @@ void row_scale(const Call& call) {
   }
 }
 
+void range_scale(const Call& call) {
+  const Floats floor = splat(*call.in[1].row<float>(0));
+  for (int64_t i = 0; i < call.rows; ++i) {
+    const float* x = call.in[0].row<float>(i);
+    const Floats low = splat(*call.in[2].row<float>(i));
+    Floats poison = splat(0);
+    const auto step = [&](Floats total, auto lanes) HWY_ATTR {
+      const Floats size = lanes.only(hn::Abs(hn::Sub(maximum(lanes.load(x), floor), low)), 0);
+      poison = hn::Or(poison, hn::Mul(size, splat(0)));
+      return hn::Max(total, size);
+    };
+    const Floats sizes = fold_vectors(call.columns, 0, step,
+                                      [](Floats a, Floats b) HWY_ATTR { return hn::Max(a, b); });
+    *call.out.row<float>(i) = hn::AllFalse(kFloats, hn::IsNaN(poison))
+                                  ? std::max(max_of(sizes) / call.attribute, RowScale::kSmallest)
+                                  : NAN;
+  }
+}
+
 }  // namespace
 
 RowOps row_table() {
-  return {reduce_for,      layer_norm_for, softmax,      row_scale<false>,
-          row_scale<true>, scale_rows,     softmax_block};
+  return {reduce_for,      layer_norm_for, softmax,    row_scale<false>,
+          row_scale<true>, range_scale,    scale_rows, softmax_block};
 }
 
 }  // namespace quench::cpu::HWY_NAMESPACE

@@ -2,8 +2,10 @@
 
 #include "base/arrays.h"
 #include "base/dtype.h"
+#include "cpu/geometry.h"
 #include "ir/compose.h"
 #include "ir/rebuild.h"
+#include "ir/windows.h"
 
 namespace quench::cpu {
 namespace {
@@ -20,21 +22,31 @@ Value widened(Value value) {
   return b.add(node.op, operands);
 }
 
-Value in_f32(Builder& b, const Node& node, std::span<const Value> operands) {
+bool takes_pairs(const Node& node, std::span<const Value> operands) {
+  if (operands[0].dtype() != DType::kBF16 || operands[1].dtype() != DType::kBF16 ||
+      operands[1].as<Const>() == nullptr || operands[1].rank() != 2) {
+    return false;
+  }
+  const auto* conv = node.as<Conv>();
+  return conv == nullptr || (conv->sliding.kernel.size() < kAxes &&
+                             !is_depthwise(*conv, operands[0].shape(), operands[1].shape()));
+}
+
+Value in_f32(Builder& b, const Node& node, std::span<const Value> operands, bool has_pairs) {
   const auto* product = node.as<MatMul>();
   const auto* conv = node.as<Conv>();
   const bool sums_in_f32 =
       (product != nullptr && product->summing.in_f32) || (conv != nullptr && conv->summing.in_f32);
-  const bool attends = is_any<Attention, RaggedAttention>(node.op);
+  const bool attends = is_attention(node.op);
   if (!sums_in_f32 && !((attends || is_any<Pool>(node.op)) && is_narrow_float(operands[0].dtype())))
     return {};
+  if (sums_in_f32 && has_pairs && takes_pairs(node, operands)) return {};
   if (product != nullptr && operands[1].as<Const>() != nullptr && operands[1].rank() == 2)
     return b.add(node.op, {widened(operands[0]), operands[1]});
   std::vector<Value> wide;
   for (const Value operand : operands) {
-    // Attention widens its keys and values itself, a head at a time.
-    const bool stays =
-        attends && (wide.size() == 1 || wide.size() == 2 || !is_float(operand.dtype()));
+    const bool is_read_narrow = wide.size() < 3 && (!wide.empty() || is_half(operand.dtype()));
+    const bool stays = attends && (is_read_narrow || !is_float(operand.dtype()));
     wide.push_back(stays ? operand : widened(operand));
   }
   if (conv != nullptr) return b.add(Conv{conv->sliding, conv->groups}, wide);
@@ -44,6 +56,10 @@ Value in_f32(Builder& b, const Node& node, std::span<const Value> operands) {
 
 }  // namespace
 
-Graph widen_operands(const Graph& graph) { return rebuild(graph, in_f32); }
+Graph widen_operands(const Graph& graph, bool has_pairs) {
+  return rebuild(graph, [&](Builder& b, const Node& node, std::span<const Value> operands) {
+    return in_f32(b, node, operands, has_pairs);
+  });
+}
 
 }  // namespace quench::cpu

@@ -37,6 +37,11 @@ bool has_aligned_lines(Value x) {
   return true;
 }
 
+bool is_dense_vector(Value x) {
+  const std::optional<Access> access = access_of(x.builder().graph(), x.id());
+  return access && access->strides[0] == 1;
+}
+
 // Kernels take two axes of batches.
 Value with_few_axes(Value x) {
   const auto batches = std::span(x.shape()).first(x.rank() - 2);
@@ -101,7 +106,7 @@ Value adapt_product(MatMul op, Value a, Value w, const Gpu& gpu, bool tf32) {
 }
 
 // Heads of odd sizes get zeros at their ends.
-Value adapt_attention(const quench::Attention& op, Operands operands) {
+Value adapt_attention(const Op& whole, const quench::Attention& op, Operands operands) {
   constexpr int64_t kHeadStep = 8;
   const auto fits = [](Value x) {
     return x.dim(3).is_constant() && is_head_size(round_up(x.dim(3).constant(), kHeadStep));
@@ -109,26 +114,41 @@ Value adapt_attention(const quench::Attention& op, Operands operands) {
   const DType dtype = operands[0].dtype();
   if (!fits(operands[0]) || !fits(operands[2]) || (dtype != DType::kF32 && !is_half(dtype)) ||
       !std::isfinite(static_cast<float>(op.scale + op.softcap))) {
-    return decompose(op, operands);
+    const Value defined = decompose(whole, operands);
+    if (defined.as<quench::Attention>() == nullptr) return defined;
+    std::vector<Value> dense;
+    for (const ValueId input : defined.node().inputs) dense.emplace_back(defined.builder(), input);
+    return decompose(op, dense);
   }
   std::vector<Value> read(operands.begin(), operands.end());
   for (Value& x : std::span(read).first(3)) {
     x = pad(x, 3, 0, round_up(x.dim(3).constant(), kHeadStep) - x.dim(3));
-    if (!has_aligned_lines(x)) x = copy(x);
   }
-  return slice(operands[0].builder().add(op, read), {3, 0, operands[2].dim(3)});
+  if (read[1].dtype() != read[2].dtype() || !has_aligned_lines(read[1]) ||
+      !has_aligned_lines(read[2])) {
+    for (Value& x : std::span(read).subspan(1, 2)) x = cast(x, dtype);
+  }
+  for (Value& x : std::span(read).first(3)) x = has_aligned_lines(x) ? x : copy(x);
+  for (Value& x : read) x = x.rank() == 1 && !is_dense_vector(x) ? copy(x) : x;
+  return slice(operands[0].builder().add(whole, read), {3, 0, operands[2].dim(3)});
 }
 
 // Attention's epilogue has the heads side by side, as the next product reads them.
 Value cast_after_reshape(const Op& reshape, Value x) {
-  if (x.as<Cast>() == nullptr || x.operand(0).as<quench::Attention>() == nullptr) return {};
+  if (x.as<Cast>() == nullptr || !is_attention(x.operand(0).node().op)) return {};
   return cast(x.builder().add(reshape, {x.operand(0)}), x.dtype());
 }
 
 Value adapt(const Node& node, Operands operands, const Gpu& gpu, bool tf32) {
   if (const auto* op = node.as<MatMul>())
     return adapt_product(*op, operands[0], operands[1], gpu, tf32);
-  if (const auto* op = node.as<quench::Attention>()) return adapt_attention(*op, operands);
+  if (const auto* op = node.as<quench::Attention>()) return adapt_attention(node.op, *op, operands);
+  if (const auto* op = node.as<RaggedAttention>())
+    return adapt_attention(node.op, op->attention, operands);
+  if (node.as<GroupedMatMul>() != nullptr) {
+    const Value x = has_aligned_lines(operands[0]) ? with_few_axes(operands[0]) : copy(operands[0]);
+    return x.builder().add(node.op, {x, operands[1], operands[2], operands[3]});
+  }
   if (node.as<Reshape>() != nullptr) return cast_after_reshape(node.op, operands[0]);
   const auto* scale = node.as<RowScale>();
   const bool has_no_code =

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/checked.h"
-#include "cuda/source.h"
 #include "cuda/tensor_map.h"
 
 namespace quench::cuda {
@@ -76,8 +75,9 @@ std::vector<Tiling> wgmma_tilings(const Attention& attention) {
 
 std::vector<Tiling> tilings_for(const Attention& attention, const Gpu& gpu) {
   const bool is_wide = attention.element == DType::kF32;
-  std::vector<Tiling> tilings =
-      gpu.has_wgmma() && !is_wide ? wgmma_tilings(attention) : std::vector<Tiling>();
+  std::vector<Tiling> tilings = gpu.has_wgmma() && !is_wide && !attention.ragged
+                                    ? wgmma_tilings(attention)
+                                    : std::vector<Tiling>();
   for (Tiling& tiling : tilings) {
     if (!tiling.persistent()) continue;
     tiling.stages = 6;
@@ -85,6 +85,7 @@ std::vector<Tiling> tilings_for(const Attention& attention, const Gpu& gpu) {
   }
   const int keys = is_wide ? 32 : 64;
   tilings.insert(tilings.end(), {{64, keys / 2}, {64, keys}, {128, keys}});
+  if (attention.ragged) tilings.push_back({32, 32});
   std::erase_if(tilings, [&](const Tiling& tiling) {
     return !fits_registers(attention, tiling) || shared_bytes(attention, tiling) > gpu.shared_bytes;
   });
@@ -93,11 +94,18 @@ std::vector<Tiling> tilings_for(const Attention& attention, const Gpu& gpu) {
 
 int64_t count_tiles(const Attention& attention, const Tiling& tiling, int64_t batches,
                     int64_t queries) {
-  return batches * attention.heads * ceil_div(queries, tiling.queries);
+  return attention.heads * (attention.ragged ? queries / tiling.queries + batches
+                                             : batches * ceil_div(queries, tiling.queries));
 }
 
 double estimate_cycles(const Attention& attention, const Tiling& tiling, const Gpu& gpu,
                        const AttentionSizes& sizes) {
+  if (attention.ragged) {
+    // Half of a sequence's last tile is wasted, and each block of keys has a cost of its own.
+    const double length = 1.0 * sizes.queries / sizes.batches;
+    return (length + tiling.queries / 2.0) * (length + tiling.keys / 2.0) *
+           (1 + 16.0 / tiling.queries + 8.0 / tiling.keys);
+  }
   const double waves =
       ceil_div(count_tiles(attention, tiling, sizes.batches, sizes.queries), gpu.multiprocessors);
   const double parts = ceil_div(
@@ -107,30 +115,6 @@ double estimate_cycles(const Attention& attention, const Tiling& tiling, const G
   // Consumers hide each other's waits, and so slow each other less than in proportion.
   return std::ceil(waves * parts / at_once) * (1.2 + at_once) *
          (per_block * ceil_div(sizes.keys, tiling.keys) + 300);
-}
-
-void check_call(const Attention& attention, const AttentionParameters& call) {
-  checked_size(int64_t{checked_size(call.batches, "batches")} * call.queries, "queries");
-  checked_size(std::abs(int64_t{call.causal_offset}), "keys before the first query");
-  if (checked_size(call.keys, "keys") == 0) {
-    fail(ErrorCode::kInvalidArgument, "attention needs at least one key");
-  }
-  if (call.keys > attention.most_keys.value_or(call.keys)) {
-    fail(ErrorCode::kInvalidArgument, "attention for at most {} keys was called with {}",
-         *attention.most_keys, call.keys);
-  }
-  for (const StridedHeads& operand : {call.q, call.k, call.v}) {
-    check_aligned(operand.address, "the address of queries, keys or values");
-    for (const int64_t stride : {operand.batch, operand.head, operand.token}) {
-      if (stride < 0) fail(ErrorCode::kInvalidArgument, "attention has the stride {}", stride);
-      check_aligned(bytes_of(attention.element) * stride, "a stride of queries, keys or values");
-    }
-  }
-  for (size_t i = 0; i < attention.masks.size(); ++i) {
-    if (call.masks[i].address == 0)
-      fail(ErrorCode::kInvalidArgument, "a mask's address is missing");
-  }
-  check_arguments(attention.epilogue, call.functor);
 }
 
 std::shared_ptr<const void> with_maps(const Attention& attention, const Tiling& tiling,
@@ -148,24 +132,7 @@ std::shared_ptr<const void> with_maps(const Attention& attention, const Tiling& 
 }
 
 AttentionCandidate candidate_for(const Attention& attention, const Tiling& tiling, const Gpu& gpu) {
-  std::vector<Mask> masks = attention.masks;
-  masks.resize(2, {.kind = MaskKind::kNone});
-  const Config config = Config()
-                            .type("Element", attention.element)
-                            .integer("kHeads", attention.heads)
-                            .integer("kKeyHeads", attention.key_heads)
-                            .integer("kKeySize", attention.key_size)
-                            .integer("kValueSize", attention.value_size)
-                            .real("kScale", attention.scale)
-                            .flag("kCausal", attention.causal)
-                            .real("kSoftcap", attention.softcap)
-                            .flag("kTf32", attention.tf32)
-                            .type("Mask0", masks[0].element)
-                            .type("Mask1", masks[1].element)
-                            .integer("kMaskKind0", static_cast<int>(masks[0].kind))
-                            .integer("kMaskKind1", static_cast<int>(masks[1].kind))
-                            .flag("kMaskReplaces", attention.mask_replaces)
-                            .flag("kNanToZero", attention.nan_to_zero)
+  const Config config = config_of(attention)
                             .integer("kQueries", tiling.queries)
                             .integer("kKeys", tiling.keys)
                             .integer("kConsumers", tiling.consumers)
@@ -195,6 +162,54 @@ AttentionCandidate candidate_for(const Attention& attention, const Tiling& tilin
 }  // namespace
 
 bool is_head_size(int64_t size) { return size > 0 && size <= 128 && size % 8 == 0; }
+
+Config config_of(const Attention& attention) {
+  std::vector<Mask> masks = attention.masks;
+  masks.resize(2, {.kind = MaskKind::kNone});
+  return Config()
+      .type("Element", attention.element)
+      .type("Cached", attention.cached.value_or(attention.element))
+      .flag("kRagged", attention.ragged)
+      .integer("kHeads", attention.heads)
+      .integer("kKeyHeads", attention.key_heads)
+      .integer("kKeySize", attention.key_size)
+      .integer("kValueSize", attention.value_size)
+      .real("kScale", attention.scale)
+      .flag("kCausal", attention.causal)
+      .real("kSoftcap", attention.softcap)
+      .flag("kTf32", attention.tf32)
+      .type("Mask0", masks[0].element)
+      .type("Mask1", masks[1].element)
+      .integer("kMaskKind0", static_cast<int>(masks[0].kind))
+      .integer("kMaskKind1", static_cast<int>(masks[1].kind))
+      .flag("kMaskReplaces", attention.mask_replaces)
+      .flag("kNanToZero", attention.nan_to_zero);
+}
+
+void check_call(const Attention& attention, const AttentionParameters& call) {
+  const int64_t batches = checked_size(call.batches, "batches");
+  checked_size((attention.ragged ? 1 : batches) * call.queries, "queries");
+  checked_size(std::abs(int64_t{call.causal_offset}), "keys before the first query");
+  if (checked_size(call.keys, "keys") == 0) {
+    fail(ErrorCode::kInvalidArgument, "attention needs at least one key");
+  }
+  if (call.keys > attention.most_keys.value_or(call.keys)) {
+    fail(ErrorCode::kInvalidArgument, "attention for at most {} keys was called with {}",
+         *attention.most_keys, call.keys);
+  }
+  for (const StridedHeads& operand : {call.q, call.k, call.v}) {
+    check_aligned(operand.address, "the address of queries, keys or values");
+    for (const int64_t stride : {operand.batch, operand.head, operand.token}) {
+      if (stride < 0) fail(ErrorCode::kInvalidArgument, "attention has the stride {}", stride);
+      check_aligned(bytes_of(attention.element) * stride, "a stride of queries, keys or values");
+    }
+  }
+  for (size_t i = 0; i < attention.masks.size(); ++i) {
+    if (call.masks[i].address == 0)
+      fail(ErrorCode::kInvalidArgument, "a mask's address is missing");
+  }
+  check_arguments(attention.epilogue, call.functor);
+}
 
 std::vector<AttentionCandidate> attention_candidates(const Attention& attention, const Gpu& gpu,
                                                      const AttentionSizes& typical) {

@@ -7,6 +7,7 @@
 #include "cuda/functor.h"
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
+#include "cuda/source.h"
 
 namespace quench::cuda {
 
@@ -22,6 +23,10 @@ struct Mask {
 struct Attention {
   // kBF16, kF16 or kF32.
   DType element = DType::kBF16;
+  // Beside f32 queries, a narrower float that keys and values have.
+  std::optional<DType> cached = {};
+  // Sequences lie one after another, and masks are read at positions: see AttentionParameters.
+  bool ragged = false;
   int heads = 1;
   // A divisor of `heads`. Neighbouring heads share keys and values.
   int key_heads = 1;
@@ -55,6 +60,10 @@ struct AttentionSizes {
 };
 
 bool is_head_size(int64_t size);
+
+// What all attention kernels are told, and what they all ask of a call.
+Config config_of(const Attention& attention);
+void check_call(const Attention& attention, const AttentionParameters& call);
 
 // In order of their estimated time at the typical sizes; each takes any. Empty if the element type
 // or a head size is not one of those above.

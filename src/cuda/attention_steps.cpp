@@ -1,10 +1,10 @@
-// Which kernels compete for an Attention, whose operands adapt_graph() has made fit.
+// Which kernels compete for attention, whose operands adapt_graph() has made fit.
 #include <algorithm>
 
 #include "base/arrays.h"
 #include "base/checked.h"
-#include "cuda/attention.h"
 #include "cuda/generate.h"
+#include "cuda/single_attention.h"
 #include "cuda/steps.h"
 
 namespace quench::cuda {
@@ -85,10 +85,13 @@ std::vector<Heads> describe_masks(const StepRequest& request, const AttentionSiz
 
 Attention attention_of(const StepRequest& request, const Functor& epilogue) {
   const Anchor& anchor = *request.step->program.anchor;
-  const auto& op = std::get<quench::Attention>(anchor.op);
+  const auto* ragged = std::get_if<RaggedAttention>(&anchor.op);
+  const auto& op = ragged != nullptr ? ragged->attention : std::get<quench::Attention>(anchor.op);
   const Extents q = evaluate(anchor.operands[0].access.shape, request.sizes);
   const Extents v = evaluate(anchor.operands[2].access.shape, request.sizes);
   return {.element = anchor.result.dtype,
+          .cached = anchor.operands[1].dtype,
+          .ragged = ragged != nullptr,
           .heads = checked_size(q[1], "heads"),
           .key_heads = checked_size(v[1], "heads"),
           .key_size = static_cast<int>(q[3]),
@@ -96,6 +99,7 @@ Attention attention_of(const StepRequest& request, const Functor& epilogue) {
           .scale = static_cast<float>(op.scale),
           // So that few sources serve all lengths.
           .most_keys = round_up(v[2], anchor.operands[2].access.shape[2].is_constant() ? 1 : 64),
+          .causal = ragged != nullptr && ragged->causal,
           .mask_replaces = op.mask_replaces,
           .softcap = static_cast<float>(op.softcap),
           .tf32 = request.tf32,
@@ -103,34 +107,81 @@ Attention attention_of(const StepRequest& request, const Functor& epilogue) {
           .epilogue = epilogue};
 }
 
-}  // namespace
+// Where a run finds the operands.
+struct Call {
+  AttentionParameters shape;
+  std::vector<Heads> qkv = {};
+  std::vector<Heads> masks = {};
+  // For a ragged batch, the offsets and perhaps the positions.
+  std::vector<Generated::Place> vectors = {};
+  Generated epilogue;
 
-std::vector<StepCandidate> attention_steps(const StepRequest& request) {
-  const std::vector<Operand>& operands = request.step->program.anchor->operands;
-  const Extents q = evaluate(operands[0].access.shape, request.sizes);
-  const AttentionSizes sizes = {q[0], q[2], operands[1].access.shape[2].evaluate(request.sizes)};
-  const std::optional<Generated> epilogue = generate_epilogue(request);
-  if (!epilogue || sizes.keys == 0) return {};
-  Attention attention = attention_of(request, epilogue->functor);
-  AttentionParameters shape = {.batches = checked_size(sizes.batches, "batches"),
-                               .queries = checked_size(sizes.queries, "queries"),
-                               .keys = checked_size(sizes.keys, "keys")};
-  const std::vector<Heads> masks = describe_masks(request, sizes, attention, shape.causal_offset);
-  std::vector<Heads> qkv;
-  for (int i = 0; i < 3; ++i) qkv.push_back(heads_of(operands[i], request.sizes));
-  const auto call_of = [=, epilogue = *epilogue](const StepCall& call) {
+  AttentionParameters operator()(const StepCall& call) const {
     AttentionParameters parameters = shape;
     parameters.q = qkv[0].in(call);
     parameters.k = qkv[1].in(call);
     parameters.v = qkv[2].in(call);
     for (size_t i = 0; i < masks.size(); ++i) parameters.masks[i] = masks[i].in(call);
+    for (size_t i = 0; i < vectors.size(); ++i) {
+      (i == 0 ? parameters.offsets : parameters.positions) =
+          call.inputs[vectors[i].input] + vectors[i].bytes;
+    }
     parameters.functor = epilogue.arguments(call);
     parameters.direction = call.direction;
     return parameters;
+  }
+};
+
+void describe_ragged(const StepRequest& request, Attention& attention, Call& call) {
+  for (const Operand& operand : std::span(request.step->program.anchor->operands).subspan(3)) {
+    const BoundAccess access = bound_access(operand, request.sizes);
+    if (access.shape.size() == 1) {
+      call.vectors.push_back({operand.input, access.offset * bytes_of(operand.dtype)});
+      continue;
+    }
+    call.masks.push_back(heads_of(operand, request.sizes));
+    call.shape.positions_end = checked_size(access.shape[3], "positions");
+    const bool is_one_row = call.masks.back().strided.token == 0;
+    attention.masks.push_back(
+        {operand.dtype, is_one_row ? MaskKind::kOneRow : MaskKind::kSingleKeys});
+  }
+}
+
+}  // namespace
+
+std::vector<StepCandidate> attention_steps(const StepRequest& request) {
+  const std::vector<Operand>& operands = request.step->program.anchor->operands;
+  const auto size = [&](int operand, int axis) {
+    return operands[operand].access.shape[axis].evaluate(request.sizes);
   };
+  const std::optional<Generated> epilogue = generate_epilogue(request);
+  if (!epilogue) return {};
+  Attention attention = attention_of(request, epilogue->functor);
+  const AttentionSizes sizes = {attention.ragged ? size(3, 0) - 1 : size(0, 0), size(0, 2),
+                                size(1, 2)};
+  if (sizes.keys == 0 || sizes.batches < 1) return {};
+  Call call = {.shape = {.batches = checked_size(sizes.batches, "batches"),
+                         .queries = checked_size(sizes.queries, "queries"),
+                         .keys = checked_size(sizes.keys, "keys")},
+               .epilogue = *epilogue};
+  for (int i = 0; i < 3; ++i) call.qkv.push_back(heads_of(operands[i], request.sizes));
+  if (attention.ragged) {
+    describe_ragged(request, attention, call);
+    if (!call.masks.empty() && call.shape.positions_end == 0) return {};
+  } else {
+    call.masks = describe_masks(request, sizes, attention, call.shape.causal_offset);
+  }
+  std::vector<AttentionCandidate> tiled = attention_candidates(attention, request.gpu, sizes);
+  if (tiled.empty()) return {};
   std::vector<StepCandidate> steps;
-  for (AttentionCandidate& candidate : attention_candidates(attention, request.gpu, sizes)) {
-    if (steps.size() < kMostCandidates) steps.push_back(as_step(std::move(candidate), call_of));
+  for (SingleAttention& single : single_attention_candidates(attention, request.gpu, sizes)) {
+    steps.push_back(as_step(std::move(single.candidate), [call](const StepCall& run) {
+      return SingleAttentionParameters{call(run), 0, run.workspace, run.counters};
+    }));
+    steps.back().workspace_bytes = single.partial_bytes;
+  }
+  for (AttentionCandidate& candidate : tiled) {
+    if (steps.size() < kMostCandidates) steps.push_back(as_step(std::move(candidate), call));
   }
   return steps;
 }

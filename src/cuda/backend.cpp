@@ -126,6 +126,10 @@ class GpuBackend : public Backend {
     adapt_graph(pipeline, setting_->gpu, setting_->options.tf32);
   }
 
+  // New sizes cost milliseconds of binding and recording, and products take tiles of this many
+  // rows.
+  int64_t token_multiple() const override { return 128; }
+
   FusionOptions fusion_options() const override { return {.attention_takes_epilogue = true}; }
 
   Layout weight_layout(DType dtype, const Extents& shape) const override {

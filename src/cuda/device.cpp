@@ -141,6 +141,16 @@ void Stream::copy(Address to, Address from, size_t bytes) const {
   check(driver().copy(to, from, bytes, handle()), "copy within the GPU");
 }
 
+void Stream::copy_runs(const RunCopy& copy) const {
+  const Device::Scope scope(device_);
+  // The driver takes no longer pitch.
+  if (std::max(copy.from.pitch, copy.to.pitch) <= INT32_MAX)
+    return check(driver().copy_runs(&copy, handle()), "copy within the GPU");
+  for (size_t i = 0; i < copy.count; ++i)
+    this->copy(copy.to.device + i * copy.to.pitch, copy.from.device + i * copy.from.pitch,
+               copy.bytes);
+}
+
 void Stream::fill(Address to, std::byte value, size_t bytes) const {
   if (bytes == 0) return;
   const Device::Scope scope(device_);

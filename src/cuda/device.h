@@ -78,6 +78,7 @@ class Stream {
   void upload(Address to, std::span<const std::byte> from) const;
   void download(std::span<std::byte> to, Address from) const;
   void copy(Address to, Address from, size_t bytes) const;
+  void copy_runs(const RunCopy& copy) const;
   void fill(Address to, std::byte value, size_t bytes) const;
 
   // Also where a fault in any earlier work is reported.

@@ -30,6 +30,7 @@ Driver find_functions(const Library& library) {
   library.find("cuMemFreeHost", api.free_pinned);
   library.find("cuPointerGetAttribute", api.pointer_attribute);
   library.find("cuMemcpyDtoDAsync_v2", api.copy);
+  library.find("cuMemcpy2DAsync_v2", api.copy_runs);
   library.find("cuMemcpyHtoDAsync_v2", api.upload);
   library.find("cuMemcpyDtoHAsync_v2", api.download);
   library.find("cuMemsetD8Async", api.fill);

@@ -31,6 +31,22 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+// CUDA_MEMCPY2D, within the device's memory.
+struct RunCopy {
+  struct Side {
+    size_t origin[2] = {};
+    int memory_type = 2;
+    void* host = nullptr;
+    Address device = 0;
+    Handle array = nullptr;
+    size_t pitch = 0;
+  };
+  Side from;
+  Side to;
+  size_t bytes = 0;
+  size_t count = 0;
+};
+
 // driver.cpp gives each one's name in the library.
 struct Driver {
   Status (*error_name)(Status, const char**);
@@ -52,6 +68,7 @@ struct Driver {
   Status (*free_pinned)(Handle);
   Status (*pointer_attribute)(void*, int attribute, Address);
   Status (*copy)(Address to, Address from, size_t, Handle stream);
+  Status (*copy_runs)(const RunCopy*, Handle stream);
   Status (*upload)(Address, const void*, size_t, Handle stream);
   Status (*download)(void*, Address, size_t, Handle stream);
   Status (*fill)(Address, unsigned char, size_t, Handle stream);

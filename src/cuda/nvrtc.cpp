@@ -10,6 +10,8 @@ namespace quench::cuda {
 namespace {
 
 constexpr Status kInvalidOption = 5;
+// Earlier ones lack wgmma of u8 by i8.
+constexpr int kOldestFullVersion = 12040;
 
 struct Nvrtc {
   Status (*version)(int* major, int* minor);
@@ -86,10 +88,10 @@ Cubin run_nvrtc(const Source& source, std::span<const std::string> flags) {
   const Status status = nvrtc().compile(program, options.size(), options.data());
   std::string log = read(program, nvrtc().log_size, nvrtc().log);
   std::erase(log, '\0');
-  if (status == kInvalidOption) {
+  if (status == kInvalidOption || (status != 0 && nvrtc_version() < kOldestFullVersion)) {
     fail(ErrorCode::kUnsupported,
-         "NVRTC {}.{} cannot compile for this GPU; install a newer one\n{}", nvrtc_version() / 1000,
-         nvrtc_version() % 1000 / 10, log);
+         "NVRTC {}.{} cannot compile this kernel for this GPU; install a newer one\n{}",
+         nvrtc_version() / 1000, nvrtc_version() % 1000 / 10, log);
   }
   if (status != 0) {
     fail(ErrorCode::kInternal, "the kernel {} did not compile: {}\n{}", source.entry,

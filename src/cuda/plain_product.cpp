@@ -100,26 +100,44 @@ std::vector<PlainCandidate> skinny_product_candidates(const PlainProduct& produc
   return candidates;
 }
 
-std::vector<PlainCandidate> byte_product_candidates(const PlainProduct& product, const Gpu& gpu,
-                                                    const PlainProductParameters& like) {
+bool has_few_even_rows(const PlainProductParameters& like, DType left, int run) {
   constexpr int kMostRows = 128;
-  constexpr int kRun = 16;
-  const bool has_kernel = product.right == DType::kI8
-                              ? is_half(product.left)
-                              : product.right == DType::kE4M3 && product.left == DType::kF16;
-  if (!has_kernel || like.batches != 1 || like.rows > kMostRows || like.depth % kRun != 0 ||
-      like.a.depth != 1 || like.b.depth != 1 || !has_runs(like.a, product.left, kRun) ||
-      !has_runs(like.b, product.right, kRun)) {
+  return like.batches == 1 && like.rows <= kMostRows && like.depth % run == 0 &&
+         like.a.depth == 1 && has_runs(like.a, left, run);
+}
+
+std::array<int, 2> warps_for_few_rows(const PlainProductParameters& like, const Gpu& gpu,
+                                      int if_wide) {
+  const bool is_deep = like.depth > 2048 && like.columns < 16 * gpu.multiprocessors;
+  const int first = is_deep ? 16 : like.columns < 32 * gpu.multiprocessors ? 8 : if_wide;
+  return {like.rows > 8 ? std::max(first, 8) : first, first == 16 ? 8 : 16};
+}
+
+std::vector<PlainCandidate> stream_product_candidates(const PlainProduct& product, const Gpu& gpu,
+                                                      const PlainProductParameters& like) {
+  const int run = 16 / bytes_of(product.right);
+  const bool has_kernel =
+      product.right == DType::kI8
+          ? is_half(product.left) || (product.left == DType::kU8 && product.zero_point == 0)
+          : is_narrow_float(product.right) &&
+                (product.left == product.right ||
+                 (product.left == DType::kF16 && product.right == DType::kE4M3));
+  if (!has_kernel || !has_few_even_rows(like, product.left, run) || like.b.depth != 1 ||
+      !has_runs(like.b, product.right, run)) {
     return {};
   }
   const int rows = like.rows <= 8 ? 8 : 16;
-  const bool is_deep = like.depth > 2048 && like.columns < 16 * gpu.multiprocessors;
   std::vector<PlainCandidate> candidates;
-  for (const int warps : {is_deep ? 16 : 8, is_deep ? 8 : 16}) {
-    const Config config = config_of(product).integer("kRows", rows).integer("kThreads", 32 * warps);
-    candidates.push_back({fmt::format("bytes warps={}", warps),
-                          instantiate_with_epilogue("product_bytes", gpu, config, product.epilogue),
-                          prepare_tiles(product.epilogue, rows, 16, 0, 32 * warps)});
+  for (const int warps : warps_for_few_rows(like, gpu, is_half(product.right) ? 8 : 4)) {
+    const int ahead = warps * rows > 128 ? 2 : rows == 8 && is_half(product.right) ? 8 : 4;
+    const Config config = config_of(product)
+                              .integer("kRows", rows)
+                              .integer("kThreads", 32 * warps)
+                              .integer("kAhead", ahead);
+    candidates.push_back(
+        {fmt::format("stream warps={}", warps),
+         instantiate_with_epilogue("product_stream", gpu, config, product.epilogue),
+         prepare_tiles(product.epilogue, rows, 16, 0, 32 * warps)});
   }
   return candidates;
 }

@@ -1,11 +1,12 @@
 // Which kernels compete for a MatMul.
+#include "cuda/product_steps.h"
+
 #include <algorithm>
 #include <utility>
 
 #include "base/checked.h"
 #include "cuda/cublas.h"
 #include "cuda/generate.h"
-#include "cuda/matrices.h"
 #include "cuda/plain_product.h"
 #include "cuda/product.h"
 #include "cuda/steps.h"
@@ -23,6 +24,8 @@ constexpr double kLargeProduct = 1 << 24;
 constexpr int kFewRows = 8;
 // Up to here, widening weights in each tile of rows takes less than a pass over them.
 constexpr int kSomeRows = 32;
+// Up to here, one tile of the streaming kernel has all rows.
+constexpr int kStreamedRows = 16;
 
 bool is_aligned(int64_t bytes) { return bytes % 16 == 0; }
 
@@ -131,8 +134,7 @@ Steps cublas_steps(const StepRequest& request, const Matrices& matrices, int alg
   return steps;
 }
 
-// Puts a kernel ahead of `step` that gives it the weights in the activations' type.
-void widen_weights_for(StepCandidate& step, const Matrices& matrices, const Gpu& gpu) {
+StepCandidate weight_widener(const Matrices& matrices, const Gpu& gpu) {
   const int64_t count = int64_t{matrices.shape.columns} * matrices.shape.depth;
   const Rows weights = {
       .rows = 1,
@@ -140,25 +142,11 @@ void widen_weights_for(StepCandidate& step, const Matrices& matrices, const Gpu&
       .functor = {{{matrices.b_dtype}}, {{matrices.a_dtype}}, "return f32(get<0>(x));"},
       .has_fixed_columns = false,
       .is_flat = true};
-  const RowsCandidate widen = elementwise_candidates(weights, gpu)[0];
-  const size_t bytes = round_up(count * bytes_of(matrices.a_dtype), 256);
-  step.name = "widened " + step.name;
-  step.sources.push_back(widen.source);
-  step.workspace_bytes += bytes;
-  step.enqueue = [=, prepare = widen.prepare, multiply = step.enqueue](const StepCall& call) {
-    std::vector<Address> inputs(call.inputs.begin(), call.inputs.end());
-    const Address narrow = std::exchange(inputs[matrices.b_input], call.workspace);
-    call.kernels.back().launch(call.stream, prepare({1, count, {{narrow}, {call.workspace}}}));
-    StepCall rest = call;
-    rest.inputs = inputs;
-    rest.workspace += bytes;
-    multiply(rest);
-  };
-  if (!step.set_up) return;
-  step.set_up = [bytes, set_up = step.set_up](const Device& device) {
-    const std::optional<size_t> needed = set_up(device);
-    return needed ? std::optional(*needed + bytes) : std::nullopt;
-  };
+  RowsCandidate widen = elementwise_candidates(weights, gpu)[0];
+  widen.name = "widened";
+  return as_step(std::move(widen), [count, input = matrices.b_input](const StepCall& call) {
+    return RowsParameters{1, count, {{call.inputs[input]}, {call.workspace}}};
+  });
 }
 
 // The kernels that take both operands in one type: ours for tensor cores, then the library's.
@@ -172,16 +160,13 @@ Matched matched_steps(const StepRequest& request, const Matrices& matrices,
                       const Generated& epilogue) {
   const bool widens =
       matrices.b_is_packed && bytes_of(matrices.b_dtype) < bytes_of(matrices.a_dtype);
-  Matrices wide = matrices;
-  if (widens) {
-    wide.b_dtype = wide.a_dtype;
-    wide.b_is_constant = false;
-  }
+  const Matrices wide = widens ? widened(matrices) : matrices;
   Matched matched = {.ours = tensor_core_steps(request, wide, epilogue), .widens_weights = widens};
   matched.library = cublas_steps(request, wide, matched.ours.empty() ? 3 : 1);
   if (!widens) return matched;
+  const StepCandidate widener = weight_widener(matrices, request.gpu);
   for (Steps* steps : {&matched.ours, &matched.library}) {
-    for (StepCandidate& step : *steps) widen_weights_for(step, matrices, request.gpu);
+    for (StepCandidate& step : *steps) take_weights_from(widener, matrices, step);
   }
   return matched;
 }
@@ -194,31 +179,69 @@ Steps joined(std::initializer_list<Steps*> lists) {
 
 }  // namespace
 
-std::vector<StepCandidate> product_steps(const StepRequest& request) {
-  const std::optional<Matrices> matrices = matrices_of(request);
-  const std::optional<Generated> epilogue = generate_epilogue(request);
-  if (!matrices || !epilogue) return {};
-  const PlainProductParameters& shape = matrices->shape;
-  if (shape.batches > 1 && matrices->b_is_packed) {
+Matrices widened(Matrices matrices) {
+  matrices.b_dtype = matrices.a_dtype;
+  matrices.b_is_constant = false;
+  matrices.b_is_packed = false;
+  return matrices;
+}
+
+void take_weights_from(const StepCandidate& maker, const Matrices& matrices, StepCandidate& step) {
+  const size_t bytes = round_up(
+      int64_t{matrices.shape.columns} * matrices.shape.depth * bytes_of(matrices.a_dtype), 256);
+  step.name = maker.name + " " + step.name;
+  step.sources.push_back(maker.sources[0]);
+  step.workspace_bytes += bytes;
+  step.enqueue = [=, make = maker.enqueue, multiply = step.enqueue](const StepCall& call) {
+    StepCall part = call;
+    part.kernels = call.kernels.last(1);
+    make(part);
+    std::vector<Address> inputs(call.inputs.begin(), call.inputs.end());
+    inputs[matrices.b_input] = call.workspace;
+    part.kernels = call.kernels;
+    part.inputs = inputs;
+    part.workspace += bytes;
+    multiply(part);
+  };
+  if (!step.set_up) return;
+  step.set_up = [bytes, set_up = step.set_up](const Device& device) {
+    const std::optional<size_t> needed = set_up(device);
+    return needed ? std::optional(*needed + bytes) : std::nullopt;
+  };
+}
+
+std::vector<StepCandidate> product_steps(const StepRequest& request, const Matrices& matrices,
+                                         const Generated& epilogue) {
+  const PlainProductParameters& shape = matrices.shape;
+  if (shape.batches > 1 && matrices.b_is_packed) {
     Steps along_axes = sliding_steps(request);
     if (!along_axes.empty()) return along_axes;
   }
-  auto [ours, library, widens_weights] = matched_steps(request, *matrices, *epilogue);
-  Steps bytes = widens_weights ? plain_steps(request, *matrices, *epilogue, byte_product_candidates)
-                               : Steps();
-  if (!bytes.empty())
-    return shape.rows <= kSomeRows ? joined({&bytes, &ours}) : joined({&ours, &bytes, &library});
-  Steps skinny = plain_steps(request, *matrices, *epilogue, skinny_product_candidates);
+  auto [ours, library, widens_weights] = matched_steps(request, matrices, epilogue);
+  Steps stream = matrices.b_is_constant && (widens_weights || shape.rows <= kStreamedRows)
+                     ? plain_steps(request, matrices, epilogue, stream_product_candidates)
+                     : Steps();
+  if (!stream.empty()) {
+    if (!widens_weights) return joined({&stream, &ours, &library});
+    return shape.rows <= kSomeRows ? joined({&stream, &ours}) : joined({&ours, &stream, &library});
+  }
+  Steps skinny = plain_steps(request, matrices, epilogue, skinny_product_candidates);
   const bool has_few_rows = shape.rows <= kFewRows && !skinny.empty();
   if (!ours.empty()) {
     if (!has_few_rows) return joined({&ours, &library});
     return widens_weights ? joined({&skinny, &ours, &library}) : joined({&ours, &skinny, &library});
   }
-  Steps plain = plain_steps(request, *matrices, *epilogue, plain_product_candidates);
+  Steps plain = plain_steps(request, matrices, epilogue, plain_product_candidates);
   const bool is_large =
       1.0 * shape.batches * shape.rows * shape.columns * shape.depth >= kLargeProduct;
   return is_large && !has_few_rows ? joined({&library, &skinny, &plain})
                                    : joined({&skinny, &plain, &library});
+}
+
+std::vector<StepCandidate> product_steps(const StepRequest& request) {
+  const std::optional<Matrices> matrices = matrices_of(request);
+  const std::optional<Generated> epilogue = generate_epilogue(request);
+  return matrices && epilogue ? product_steps(request, *matrices, *epilogue) : Steps();
 }
 
 }  // namespace quench::cuda

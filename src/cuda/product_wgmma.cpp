@@ -77,6 +77,11 @@ int shared_bytes(const Product& product, const Tiling& tiling) {
 // Chooses the stages and the run. False if the tiling does not suit the product.
 bool complete(Tiling& tiling, const Product& product, const Gpu& gpu) {
   if (tiling.sums_per_thread() * (promotes_sums(product) ? 2 : 1) > 192) return false;
+  // Beside that many sums, such operands would be spilled.
+  if (tiling.sums_per_thread() == 192 && operand_bytes(product.epilogue, Span::kPerColumn) >= 16 &&
+      operand_bytes(product.epilogue, Span::kPerElement) >= 4) {
+    return false;
+  }
   if (tiling.split > count_steps(product)) return false;
   if (!stays_in_group(product.patches, product.columns, tiling.columns * tiling.across))
     return false;

@@ -40,7 +40,10 @@ class Faults {
       if (fault.raised == 0) continue;
       for (size_t later = i; later < steps_.size(); ++later) record(later) = {};
       with_context([&] { return "node " + label_of(steps_[i]->sources); },
-                   [&] { fail_on_index(fault.index, fault.size); });
+                   [&] {
+                     if (fault.index == FaultRecord::kOffsets) check_offsets({}, fault.size);
+                     fail_on_index(fault.index, fault.size);
+                   });
     }
   }
 
@@ -91,6 +94,12 @@ class GpuQueue : public Queue {
   }
   void copy(std::byte* to, const std::byte* from, size_t bytes) override {
     lane_.stream.copy(address_of(to), address_of(from), bytes);
+  }
+  void copy_runs(std::byte* to, const std::byte* from, const Runs& runs) override {
+    lane_.stream.copy_runs({.from = {.device = address_of(from), .pitch = runs.pitch},
+                            .to = {.device = address_of(to), .pitch = runs.pitch},
+                            .bytes = runs.bytes,
+                            .count = runs.count});
   }
   void fill(std::span<std::byte> to, std::byte value) override {
     lane_.stream.fill(address_of(to.data()), value, to.size());

@@ -28,7 +28,8 @@ std::vector<StepCandidate> step_candidates(const StepRequest& request) {
   const std::optional<Anchor>& anchor = request.step->program.anchor;
   if (!anchor) return program_steps(request);
   if (is_any<MatMul>(anchor->op)) return product_steps(request);
-  if (is_any<quench::Attention>(anchor->op)) return attention_steps(request);
+  if (is_any<GroupedMatMul>(anchor->op)) return nibble_steps(request);
+  if (is_any<quench::Attention, RaggedAttention>(anchor->op)) return attention_steps(request);
   if (is_any<Conv, Pool>(anchor->op)) return sliding_steps(request);
   if (is_any<Resample>(anchor->op)) return resample_steps(request);
   return {};

@@ -6,6 +6,8 @@
 namespace quench::cuda {
 
 std::vector<StepCandidate> product_steps(const StepRequest& request);
+std::vector<StepCandidate> nibble_steps(const StepRequest& request);
+// For an Attention or a RaggedAttention.
 std::vector<StepCandidate> attention_steps(const StepRequest& request);
 std::vector<StepCandidate> resample_steps(const StepRequest& request);
 // For a Conv or a Pool. A MatMul by one matrix counts as a convolution with one tap, which lets its

@@ -170,15 +170,33 @@ Value gather(Value table, Value indices, int64_t axis) {
   return table.builder().add(Gather{axis}, {table, cast(indices, DType::kI64)});
 }
 
-Value rounded_by_rows(Value x, DType dtype, bool chain_bounded) {
+namespace {
+
+Value rounded_with(Value x, Value scales, Value zero_points) {
   Builder& b = x.builder();
-  const bool is_integer = dtype == DType::kU8;
-  const Value scales = b.add(RowScale{chain_bounded, is_integer ? 127 : Float8::kLargest}, {x});
-  const Value zero_points = broadcast_to(b.scalar(dtype, is_integer ? 128 : 0), scales.shape());
   Extents blocks(x.rank(), 1);
   blocks.back() = 0;
   return b.add(Dequantize{blocks},
                {b.add(Quantize{blocks}, {x, scales, zero_points}), scales, zero_points});
+}
+
+}  // namespace
+
+Value rounded_by_row_ranges(Value x) {
+  using enum ScalarOp;
+  Builder& b = x.builder();
+  const Value zero = b.scalar(x.dtype(), 0);
+  const Value low = map(kMin, row_reduce(kMin, x), zero);
+  const Value scales = b.add(RowScale{.limit = UINT8_MAX}, {map(kMax, x, zero) - low});
+  return rounded_with(x, scales, cast(map(kRound, map(kNegate, low) / scales), DType::kU8));
+}
+
+Value rounded_by_rows(Value x, DType dtype, bool chain_bounded) {
+  Builder& b = x.builder();
+  const bool is_integer = dtype == DType::kU8;
+  const Value scales = b.add(RowScale{chain_bounded, is_integer ? 127 : Float8::kLargest}, {x});
+  return rounded_with(x, scales,
+                      broadcast_to(b.scalar(dtype, is_integer ? 128 : 0), scales.shape()));
 }
 
 Value rounded_by_blocks(Value x) {

@@ -66,7 +66,9 @@ Value gather(Value table, Value indices, int64_t axis);
 // Dequantize(Quantize(x)), with a scale for each row that is found at run time. `dtype` is u8 or
 // e4m3.
 Value rounded_by_rows(Value x, DType dtype, bool chain_bounded = false);
-// The same to u8, for each block of a GroupedMatMul.
+// The same to u8, with a zero point for each row too, so that its range fills all 256 levels.
+Value rounded_by_row_ranges(Value x);
+// The same as rounded_by_rows() to u8, for each block of a GroupedMatMul.
 Value rounded_by_blocks(Value x);
 
 // As numpy.matmul: batch axes broadcast, and an operand of rank 1 is a vector.

@@ -65,7 +65,8 @@ Value definition(const RowScale& op, Operands operands) {
 }
 
 Value definition(const GroupedMatMul& op, Operands operands) {
-  const Value x = op.rounds ? rounded_by_blocks(operands[0]) : operands[0];
+  const Value wide = cast(operands[0], DType::kF32);
+  const Value x = op.rounds ? rounded_by_blocks(wide) : wide;
   return matmul(x, x.builder().add(Dequantize{{op.group, 1}},
                                    {operands[1], cast(operands[2], DType::kF32), operands[3]}));
 }

@@ -181,9 +181,10 @@ class Inference {
   Type operator()(const GroupedMatMul& op) const {
     takes(4);
     const Shape& weights = in_[1].shape;
-    need(in_[0].dtype == DType::kF32 && in_[0].rank() >= 2 && in_[1].dtype == DType::kU8 &&
-             weights.size() == 2 && static_extents(weights) && weights[0] == in_[0].shape.back(),
-         "f32 [.., K] and u8 [K, N]");
+    need((in_[0].dtype == DType::kF32 || is_half(in_[0].dtype)) && in_[0].rank() >= 2 &&
+             in_[1].dtype == DType::kU8 && weights.size() == 2 && static_extents(weights) &&
+             weights[0] == in_[0].shape.back(),
+         "floats [.., K] and u8 [K, N]");
     need(op.group > 0 && op.group % op.kBlock == 0 &&
              (!op.rounds || exact_div(weights[0], op.kBlock)),
          "whole blocks");
@@ -191,7 +192,7 @@ class Inference {
     need(in_[2].shape == groups && in_[3] == Type{DType::kU8, groups} &&
              (in_[2].dtype == DType::kF32 || in_[2].dtype == DType::kF16),
          "a scale and a zero point for each group");
-    Type result = in_[0];
+    Type result = {DType::kF32, in_[0].shape};
     result.shape.back() = weights[1];
     return result;
   }

@@ -190,8 +190,9 @@ struct RowScale {
   void fields(auto& f) { f("chain_bounded", chain_bounded)("limit", limit); }
 };
 
-// (x f32 [.., K], u8 weights [K, N] below 16, f32 or f16 scales [groups, N], u8 zero points like
-// the scales) -> x times the dequantized weights, whose groups are runs of `group` rows.
+// (x [.., K] of f32 or 16-bit floats, u8 weights [K, N] below 16, f32 or f16 scales [groups, N], u8
+// zero points like the scales) -> f32: x times the dequantized weights, whose groups are runs of
+// `group` rows.
 struct GroupedMatMul {
   static constexpr std::string_view kName = "grouped_matmul";
   // Groups are multiples of this.
@@ -380,6 +381,8 @@ inline bool is_anchor(const Op& op) {
 inline bool takes_epilogue(const Op& op) {
   return is_any<MatMul, GroupedMatMul, Conv, Pool, Resample>(op);
 }
+
+inline bool is_attention(const Op& op) { return is_any<Attention, RaggedAttention>(op); }
 
 inline std::string_view name_of(const Op& op) {
   return std::visit([](const auto& kind) { return kind.kName; }, op);

@@ -19,8 +19,9 @@ void pack_for(const Backend& backend, Pipeline& pipeline) {
 
 Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {
   Pipeline pipeline(std::move(graph), observer);
-  if (backend.multiplies_nibbles())
-    pipeline.run("multiply_nibbles", {{"multiply_nibbles", multiply_nibbles}});
+  const auto multiply =
+      backend.multiplies_nibbles_in_bytes() ? multiply_nibbles_in_bytes : multiply_nibbles;
+  pipeline.run("multiply_nibbles", {{"multiply_nibbles", multiply}});
   pipeline.run("absorb_quantization", absorb_quantization);
   backend.adapt(pipeline);
   pack_for(backend, pipeline);

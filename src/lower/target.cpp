@@ -45,9 +45,10 @@ cuda::Device open_gpu(int ordinal) {
     fail(ErrorCode::kInvalidArgument, "QUENCH_CUDA_ARCH is {}, but must be sm_80 or later",
          quote(cap));
   }
-  // Making a context takes most of a second, so the first is kept for later models.
+  // Making a context takes most of a second, so the first is kept for later models. It is never
+  // released: at exit, a profiler that hooks the driver may have freed its own state already.
   const cuda::Device device(ordinal, architecture);
-  static const cuda::Device kept = device;
+  [[maybe_unused]] static const auto* const kept = new cuda::Device(device);
   return device;
 }
 

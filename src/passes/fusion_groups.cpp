@@ -72,6 +72,33 @@ class Grouping {
     }
   }
 
+  // Moves a Map to the only group that reads it, where that saves storing it and costs no load: its
+  // operands are broadcast, or that group reads them anyway.
+  void sink_maps() {
+    std::vector<std::vector<const Node*>> readers(graph_.values.size());
+    std::vector<bool> is_output(graph_.values.size());
+    for (const GraphOutput& output : graph_.outputs)
+      is_output[graph_.beneath_views(output.value)] = true;
+    for (const Node& node : graph_.nodes) {
+      if (group_of_[node.output] == kNone) continue;
+      for (const ValueId input : widenings_.values_read(node))
+        readers[graph_.beneath_views(input)].push_back(&node);
+    }
+    for (const Node& node : graph_.nodes) {
+      const int from = group_of_[node.output];
+      if (!is_any<Map>(node.op) || from == kNone || is_output[node.output] ||
+          readers[node.output].size() != 1) {
+        continue;
+      }
+      const Node& reader = *readers[node.output][0];
+      const int into = group_of_[reader.output];
+      if (into == from || !is_any<Map>(reader.op) || !can_sink(node, reader)) continue;
+      std::erase(groups_[from].nodes, &node);
+      groups_[into].nodes.push_back(&node);
+      group_of_[node.output] = into;
+    }
+  }
+
   void explain(RewriteLog& log) const {
     for (const Node& node : graph_.nodes) {
       const int own = group_of_[node.output];
@@ -143,12 +170,25 @@ class Grouping {
     if (group.anchor == nullptr)
       return fits(space, is_row_op(node.op), group.space) ? nullptr : other_space;
     const Op& anchor = group.anchor->op;
-    if (!takes_epilogue(anchor) &&
-        !(is_any<Attention>(anchor) && options_.attention_takes_epilogue))
+    if (!takes_epilogue(anchor) && !(is_attention(anchor) && options_.attention_takes_epilogue))
       return "the earlier kernel takes no epilogue";
     if (!suits_epilogue(node))
       return "a norm, a softmax or a row's scale needs whole rows, and an epilogue sees tiles";
     return space == group.space ? nullptr : other_space;
+  }
+
+  bool can_sink(const Node& node, const Node& reader) const {
+    const Group& into = groups_[group_of_[reader.output]];
+    const auto is_free = [&](ValueId input) {
+      return graph_.producer(input).as<Broadcast>() != nullptr ||
+             std::ranges::any_of(into.nodes, [&](const Node* other) {
+               return std::ranges::count(widenings_.values_read(*other), input) > 0;
+             });
+    };
+    return std::ranges::count(reader.inputs, node.output) > 0 &&
+           space_of(graph_, node) == into.space && into.nodes.size() < kLargestGroup &&
+           !has_barrier_between(group_of_[node.output], reader) &&
+           std::ranges::all_of(widenings_.values_read(node), is_free);
   }
 
   static bool can_merge(const Group& from, const Group& into) {
@@ -183,8 +223,7 @@ Space Space::of(const Shape& shape) {
 
 Space space_of(const Graph& graph, const Node& node) {
   const Shape& shape = graph.type(is_row_op(node.op) ? node.inputs[0] : node.output).shape;
-  return is_any<Attention>(node.op) ? Space{shape[0] * shape[1], shape[2] * shape[3]}
-                                    : Space::of(shape);
+  return is_attention(node.op) ? Space{shape[0] * shape[1], shape[2] * shape[3]} : Space::of(shape);
 }
 
 bool keeps_rows(const Graph& graph, ValueId value) {
@@ -192,8 +231,8 @@ bool keeps_rows(const Graph& graph, ValueId value) {
     const Node& view = graph.producer(value);
     const Space after = Space::of(graph.type(value).shape);
     const Node& source = graph.producer(view.inputs[0]);
-    const Space before = is_any<Attention>(source.op) ? space_of(graph, source)
-                                                      : Space::of(graph.type(view.inputs[0]).shape);
+    const Space before = is_attention(source.op) ? space_of(graph, source)
+                                                 : Space::of(graph.type(view.inputs[0]).shape);
     const bool renumbers = view.as<Reshape>() != nullptr && before == after;
     const bool repeats = view.as<Broadcast>() != nullptr && before == Space{after.rows, 1};
     if (!renumbers && !repeats) return false;
@@ -208,6 +247,7 @@ std::vector<std::vector<const Node*>> fusion_groups(const Graph& graph,
     if (!is_source(node.op) && !is_view(node.op)) grouping.place(node);
   }
   grouping.merge_into_readers();
+  grouping.sink_maps();
   if (log != nullptr) grouping.explain(*log);
   return grouping.finish();
 }

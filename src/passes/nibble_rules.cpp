@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "ir/nibble_weights.h"
@@ -40,6 +41,20 @@ Value before_rounding(Value x) {
   return rounded_by_rows(exact, DType::kU8) == blocks ? reshape(exact, x.shape()) : Value();
 }
 
+Rewrite as_grouped_product(const Match& m, bool in_bytes) {
+  if (m.root.as<MatMul>() == nullptr || !is_nibble_weights(m.root.operand(1))) return {};
+  const Value weights = m.root.operand(1);
+  Value x = m.root.operand(0);
+  if (in_bytes || !is_half(x.dtype())) x = cast(x, DType::kF32);
+  const Value exact = in_bytes ? before_rounding(x) : Value();
+  Value scales = weights.operand(1);
+  if (scales.as<Cast>() != nullptr && scales.operand(0).dtype() == DType::kF16)
+    scales = scales.operand(0);
+  return x.builder().add(
+      GroupedMatMul{weights.as<Dequantize>()->blocks[0], static_cast<bool>(exact)},
+      {exact ? exact : x, weights.operand(0), scales, weights.operand(2)});
+}
+
 }  // namespace
 
 Rewrite normalize_groups(const Match& m) {
@@ -57,17 +72,7 @@ Rewrite normalize_groups(const Match& m) {
   return values ? b.add(m.root.node().op, {values, m.root.operand(1), zero_points}) : Value();
 }
 
-Rewrite multiply_nibbles(const Match& m) {
-  if (m.root.as<MatMul>() == nullptr || !is_nibble_weights(m.root.operand(1))) return {};
-  const Value weights = m.root.operand(1);
-  const Value x = cast(m.root.operand(0), DType::kF32);
-  const Value exact = before_rounding(x);
-  Value scales = weights.operand(1);
-  if (scales.as<Cast>() != nullptr && scales.operand(0).dtype() == DType::kF16)
-    scales = scales.operand(0);
-  return x.builder().add(
-      GroupedMatMul{weights.as<Dequantize>()->blocks[0], static_cast<bool>(exact)},
-      {exact ? exact : x, weights.operand(0), scales, weights.operand(2)});
-}
+Rewrite multiply_nibbles(const Match& m) { return as_grouped_product(m, false); }
+Rewrite multiply_nibbles_in_bytes(const Match& m) { return as_grouped_product(m, true); }
 
 }  // namespace quench

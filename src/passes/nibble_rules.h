@@ -8,7 +8,9 @@ namespace quench {
 // Weights that came in groups, signed or transposed, in the form of is_nibble_weights().
 Rewrite normalize_groups(const Match& m);
 
-// matmul(x, dequantize(nibbles))  ->  grouped_matmul(x, nibbles), with any rounding of x by blocks.
+// matmul(x, dequantize(nibbles))  ->  grouped_matmul(x, nibbles).
 Rewrite multiply_nibbles(const Match& m);
+// The same with an f32 x, and with any rounding of it by blocks.
+Rewrite multiply_nibbles_in_bytes(const Match& m);
 
 }  // namespace quench

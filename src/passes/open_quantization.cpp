@@ -103,7 +103,10 @@ bool stays_whole(const Op& op, Operands operands, bool is_factor) {
   if (constant != nullptr && is_any<Dequantize>(op))
     return size_of(constant->dtype()) < sizeof(float) &&
            (is_factor || constant->size() > kMostExpanded);
-  return plain_constant(beneath_views(operands[1])) == nullptr && uniform_value(operands[2]);
+  const bool is_by_row_ranges = operands[2].dtype() == DType::kU8 && operands[0].rank() == 2 &&
+                                operands[2].shape() == Shape{operands[0].dim(0), 1};
+  return plain_constant(beneath_views(operands[1])) == nullptr &&
+         (uniform_value(operands[2]) || is_by_row_ranges);
 }
 
 }  // namespace

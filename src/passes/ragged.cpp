@@ -38,6 +38,16 @@ Value any_in_row(Value flags) {
   return cast(row_reduce(kMax, cast(flags, DType::kF32)), DType::kBool);
 }
 
+// With as many more flags set as make their count a multiple, if there are enough.
+Value filled_up(Value flags, int64_t multiple) {
+  const Value set = flattened(cast(flags, DType::kI64));
+  const Value spare = set.builder().add(Host{"cumulative_sum", {0, 0}}, {filled(set, 1) - set});
+  const Value count = row_reduce(kAdd, set);
+  const Value missing = map(kRemainder, count * static_cast<double>(multiple - 1),
+                            filled(count, static_cast<double>(multiple)));
+  return map(kOr, flags, reshape(map(kLessEqual, spare, missing), flags.shape()));
+}
+
 class Packer {
  public:
   Packer(const Graph& graph, ValueId mask)
@@ -51,7 +61,7 @@ class Packer {
 
   const PaddingNeeds& needs() const { return needs_; }
 
-  Graph finish() {
+  Graph finish(int64_t multiple) {
     // The symbols of the graph's own barriers are taken.
     Bindings taken;
     assume_run_time_sizes(graph_, 0, taken);
@@ -63,7 +73,9 @@ class Packer {
     }
     std::string count = "real_tokens";
     while (taken.contains(count)) count += '_';
-    find_places(needed_tokens(), count);
+    kept_ = needed_tokens();
+    b_.set_sources({{"ragged"}});
+    find_places(multiple == 1 ? kept_ : filled_up(kept_, multiple), count);
     for (const Node& node : graph_.nodes) {
       if (needs_.is_packed[node.output]) {
         pack(node);
@@ -152,8 +164,6 @@ class Packer {
   }
 
   void find_places(Value needed, const std::string& count) {
-    b_.set_sources({{"ragged"}});
-    kept_ = needed;
     const Value found = b_.add(Host{"nonzero"}, {flattened(needed)});
     b_.add(ToDims{{count}}, {slice(found, {0, 0, 1})});
     count_ = Dim::symbol(count);
@@ -239,7 +249,7 @@ class Packer {
   // The needs that are counted already: layers share their masks.
   std::set<ValueId> seen_;
   Dim count_;
-  // [batch, tokens]: whether it is needed, and if so its place among the packed from 1 on.
+  // [batch, tokens]: whether it is needed; and its place among the packed from 1 on, or 0.
   Value kept_;
   Value rows_;
   // For each packed token: where it lies in the flat batch, and in its sequence.
@@ -266,7 +276,7 @@ ValueId mask_named(const Graph& graph, const std::string& name) {
 
 }  // namespace
 
-RaggedGraph skip_padding(const Graph& graph, const std::string& mask) {
+RaggedGraph skip_padding(const Graph& graph, const std::string& mask, int64_t multiple) {
   Packer packer(graph, mask_named(graph, mask));
   RaggedGraph result;
   for (const Node& node : graph.nodes) {
@@ -275,7 +285,7 @@ RaggedGraph skip_padding(const Graph& graph, const std::string& mask) {
     ++(is_packed ? result.packed_products : result.padded_products);
     if (!is_packed) result.last_padded = node.sources;
   }
-  result.graph = result.packed_products > 0 ? packer.finish() : graph;
+  result.graph = result.packed_products > 0 ? packer.finish(multiple) : graph;
   return result;
 }
 

@@ -16,7 +16,7 @@ struct RaggedGraph {
 
 // `mask` names an input [batch, tokens] that is zero at padded positions. The inputs and outputs
 // keep their shapes. Outputs with a value for each position are zero at the padded ones, unless
-// they had to be computed there too.
-RaggedGraph skip_padding(const Graph& graph, const std::string& mask);
+// they had to be computed there too. Padded positions make the count up to a `multiple`.
+RaggedGraph skip_padding(const Graph& graph, const std::string& mask, int64_t multiple = 1);
 
 }  // namespace quench

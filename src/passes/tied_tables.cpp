@@ -52,6 +52,11 @@ Rewrite look_up_in_layout(const Match& m) {
   if (table == nullptr || table->layout.empty()) return {};
   Builder& b = m.root.builder();
   const Value indices = m.root.operand(1);
+  // Columns that lie whole are the rows of a plain table.
+  if (table->layout == Layout{{1, table->shape[1]}, {0, table->shape[0]}}) {
+    const Value rows = b.constant(table->stored.reshaped({table->shape[1], table->shape[0]}));
+    return move_axis(gather(rows, indices, 0), indices.rank(), 0);
+  }
   Shape shape = indices.shape();
   shape.emplace_back(1);
   const Value columns =

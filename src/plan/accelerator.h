@@ -49,6 +49,13 @@ class Queue {
   virtual void upload(std::byte* to, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, const std::byte* from) = 0;
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  struct Runs {
+    size_t count = 0;
+    size_t bytes = 0;
+    // From one's start to the next's.
+    size_t pitch = 0;
+  };
+  virtual void copy_runs(std::byte* to, const std::byte* from, const Runs& runs) = 0;
   virtual void fill(std::span<std::byte> to, std::byte value) = 0;
   virtual void wait() = 0;
 

@@ -35,6 +35,8 @@ struct Launch {
   // For each thread, as many aligned bytes as the kernel asked for.
   std::span<std::byte* const> scratch;
   Fault& fault;
+  // Those of the next step that has any, which a kernel may prefetch.
+  std::span<const std::byte> next_weights = {};
 };
 
 // A kernel at known sizes. Running it allocates nothing.
@@ -71,8 +73,11 @@ class Backend {
   // Rewrites what it has no kernel for into what it has, before weights are packed and steps made.
   virtual void adapt(Pipeline& /*pipeline*/) const {}
 
-  // Whether it has kernels for GroupedMatMul.
-  virtual bool multiplies_nibbles() const { return false; }
+  // Whether its kernels for GroupedMatMul round blocks to 8 bits, rather than take 16-bit floats.
+  virtual bool multiplies_nibbles_in_bytes() const { return false; }
+
+  // A ragged batch is filled up to a multiple of this many tokens, so that few sizes occur.
+  virtual int64_t token_multiple() const { return 1; }
 
   virtual FusionOptions fusion_options() const { return {}; }
 

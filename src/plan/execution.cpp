@@ -118,7 +118,8 @@ void Execution::replay(const Segment& segment, BoundSegment& bound) {
       replay_addresses_.push_back(addresses_[node.output + k]);
   }
   const auto run_one = [&](size_t i) {
-    run_step(plan_.steps[segment.first_step + i], *bound.kernels[i]);
+    const Step& step = plan_.steps[segment.first_step + i];
+    if (!is_needless(step)) run_step(step, *bound.kernels[i]);
   };
   bound.replays.run(*workspace_.queue, bound.kernels, replay_addresses_, std::cref(run_one));
 }
@@ -131,8 +132,12 @@ Launch Execution::launch_of(const Step& step, Fault& fault) {
   for (int i = 0; i < node.output_count; ++i)
     step_outputs_.push_back(const_cast<std::byte*>(addresses_[node.output + i]));
   device_scratch_ = workspace_.device_scratch.data();
-  return {step_inputs_, step_outputs_, workspace_.pool,
-          workspace_.queue ? std::span(&device_scratch_, 1) : std::span(workspace_.scratch), fault};
+  return {step_inputs_,
+          step_outputs_,
+          workspace_.pool,
+          workspace_.queue ? std::span(&device_scratch_, 1) : std::span(workspace_.scratch),
+          fault,
+          step.next_weights};
 }
 
 void Execution::run_step(const Step& step, const BoundKernel& kernel) {

@@ -186,9 +186,20 @@ class Planner {
   std::map<std::string, size_t> first_segment_with_;
 };
 
+void note_next_weights(std::span<Step> steps) {
+  for (size_t i = steps.size(); i-- > 1;) {
+    steps[i - 1].next_weights = steps[i].next_weights;
+    const auto& [body, program, constants] = *steps[i].definition;
+    if (!program.anchor || program.anchor->operands.size() < 2) continue;
+    if (const std::optional<Const>& weights = constants[program.anchor->operands[1].input])
+      steps[i - 1].next_weights = {weights->stored.data(), weights->stored.byte_size()};
+  }
+}
+
 Plan plan_for(Graph fused, const Backend& backend, std::shared_ptr<Accelerator> accelerator) {
   Plan plan = {std::move(fused), {}, {}, backend.machine(), std::move(accelerator)};
   Planner(plan, backend).make();
+  note_next_weights(plan.steps);
   return plan;
 }
 

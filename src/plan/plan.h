@@ -21,6 +21,8 @@ struct Step {
   bool only_copies = false;
   // The number of an earlier step in its segment whose kernel serves it too.
   std::optional<size_t> twin = {};
+  // See Launch.
+  std::span<const std::byte> next_weights = {};
 };
 
 // The memory of a step's result, or of a Concat.

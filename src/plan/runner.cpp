@@ -59,12 +59,12 @@ std::span<const Tensor> Runner::run_placed(std::span<const Tensor> inputs) {
   Shaped& shaped = find_shapes(inputs);
   addresses_.clear();
   if (workspace_.queue) {
-    transfers_.upload(inputs, addresses_);
+    transfers_.upload(inputs, places_, addresses_);
   } else {
     for (const Tensor& input : inputs) addresses_.push_back(input.data());
   }
   execute(shaped);
-  if (workspace_.queue) transfers_.download(shaped.outputs);
+  if (workspace_.queue) transfers_.download(shaped.outputs, places_);
   return shaped.outputs;
 }
 

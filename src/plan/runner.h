@@ -34,8 +34,9 @@ class Runner {
   std::span<const Tensor> expected_outputs(std::span<const Tensor> inputs);
 
   // Whether run_at() can compute that output in a given place.
-  bool can_place(size_t output) const { return !workspace_.queue && execution_.can_place(output); }
+  bool can_place(size_t output) const { return execution_.can_place(output); }
   // As run(), with a place or null for each output. A Concat may lie where its first piece does.
+  // With a device, places are in its memory, as are the inputs and outputs that lie at them.
   std::span<const Tensor> run_at(std::span<const Tensor> inputs,
                                  std::span<std::byte* const> places);
 

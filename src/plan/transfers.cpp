@@ -15,9 +15,13 @@ size_t room_for(const Tensor& tensor) {
   return round_up(static_cast<int64_t>(tensor.byte_size()), Queue::kAlignment);
 }
 
-size_t room_for(std::span<const Tensor> tensors) {
+bool is_placed(const Tensor& tensor, std::span<std::byte* const> places) {
+  return tensor.data() != nullptr && std::ranges::count(places, tensor.data()) > 0;
+}
+
+size_t room_for(std::span<const Tensor> tensors, std::span<std::byte* const> places) {
   size_t bytes = 0;
-  for (const Tensor& tensor : tensors) bytes += room_for(tensor);
+  for (const Tensor& tensor : tensors) bytes += is_placed(tensor, places) ? 0 : room_for(tensor);
   return bytes;
 }
 
@@ -29,17 +33,30 @@ Transfers::Transfers(Workspace& workspace)
       pinned_inputs_(workspace.queue.get(), true),
       pinned_outputs_(workspace.queue.get(), true) {}
 
-void Transfers::upload(std::span<const Tensor> inputs, std::vector<const std::byte*>& addresses) {
+void Transfers::upload(std::span<const Tensor> inputs, std::span<std::byte* const> places,
+                       std::vector<const std::byte*>& addresses) {
   // After a run that failed, the device may still be reading the pinned memory.
   workspace_.queue->wait();
-  std::byte* device = inputs_[0]->reserve(room_for(inputs));
-  std::byte* pinned = pinned_inputs_.reserve(room_for(inputs));
+  const size_t bytes = room_for(inputs, places);
+  std::byte* device = inputs_[0]->reserve(bytes);
+  std::byte* pinned = pinned_inputs_.reserve(bytes);
+  // Each transfer costs microseconds, so small inputs share one.
+  const bool are_small = bytes <= kShareBytes;
   size_t offset = 0;
   for (const Tensor& input : inputs) {
+    if (is_placed(input, places)) {
+      addresses.push_back(input.data());
+      continue;
+    }
     addresses.push_back(device + offset);
-    stage(device + offset, pinned + offset, {input.data(), input.byte_size()});
+    if (are_small) {
+      std::copy_n(input.data(), input.byte_size(), pinned + offset);
+    } else {
+      stage(device + offset, pinned + offset, {input.data(), input.byte_size()});
+    }
     offset += room_for(input);
   }
+  if (are_small) workspace_.queue->upload(device, {pinned, bytes});
 }
 
 void Transfers::stage(std::byte* to, std::byte* pinned, std::span<const std::byte> from) const {
@@ -72,9 +89,10 @@ void Transfers::adopt(std::span<const Tensor> inputs, std::vector<const std::byt
   }
 }
 
-void Transfers::download(std::span<Tensor> outputs) {
-  std::byte* pinned = pinned_outputs_.reserve(room_for(outputs));
+void Transfers::download(std::span<Tensor> outputs, std::span<std::byte* const> places) {
+  std::byte* pinned = pinned_outputs_.reserve(room_for(outputs, places));
   for (Tensor& output : outputs) {
+    if (is_placed(output, places)) continue;
     workspace_.queue->download({pinned, output.byte_size()}, output.data());
     output.refer_to(pinned);
     pinned += room_for(output);

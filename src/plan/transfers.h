@@ -11,13 +11,15 @@ class Transfers {
  public:
   explicit Transfers(Workspace& workspace);
 
-  // Through pinned memory. The tensors may change once this returns.
-  void upload(std::span<const Tensor> inputs, std::vector<const std::byte*>& addresses);
+  // Through pinned memory. The tensors may change once this returns. Those that lie at one of
+  // `places` are on the device and stay there, as they do in download().
+  void upload(std::span<const Tensor> inputs, std::span<std::byte* const> places,
+              std::vector<const std::byte*>& addresses);
   // For tensors on the device. Those that are misaligned, or that a run overwrites, are copied.
   void adopt(std::span<const Tensor> inputs, std::vector<const std::byte*>& addresses);
   // Makes tensors on the device refer to copies on the host, which last until the next download.
   // Waits.
-  void download(std::span<Tensor> outputs);
+  void download(std::span<Tensor> outputs, std::span<std::byte* const> places);
 
  private:
   void stage(std::byte* to, std::byte* pinned, std::span<const std::byte> from) const;

@@ -73,10 +73,13 @@ class Inserter {
       x = smoothed(x, {}, rounded.factors);
     }
     if (layer.scaling == Scaling::kRunTime) {
+      const bool has_zero_points = dtype == DType::kU8 && !layer.is_chain_bounded();
       x = node.as<Conv>() != nullptr ? rounded_by_samples(x, dtype)
+          : has_zero_points          ? rounded_by_row_ranges(x)
                                      : rounded_by_rows(x, dtype, layer.is_chain_bounded());
     }
-    if (layer.group > 0 && exact_div(x.dim(-1), GroupedMatMul::kBlock)) x = rounded_by_blocks(x);
+    if (layer.group > 0 && layer.rounds_blocks && exact_div(x.dim(-1), GroupedMatMul::kBlock))
+      x = rounded_by_blocks(x);
     const Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
     return rounded.bias.empty() ? result : result + row_constant(b, rounded.bias);
   }

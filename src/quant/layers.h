@@ -37,9 +37,10 @@ struct Layer {
   std::string run_time_reason;
   // Of the weights.
   DType dtype = DType::kI8;
-  // Unless 0, its weights have 4 bits in groups of this many rows, and `scaling` is kNone: rounding
-  // each block of its activations to 8 bits costs next to nothing beside that.
+  // Unless 0, its weights have 4 bits in groups of this many rows, and `scaling` is kNone.
   int64_t group = 0;
+  // Each block of its activations is rounded to 8 bits, which loses next to nothing beside 4.
+  bool rounds_blocks = false;
   // Why it has 8 bits in a 4-bit scheme.
   std::string wide_reason;
   // With run-time scales, both operands are to keep the bounds of chain_bounds.h.

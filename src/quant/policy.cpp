@@ -106,7 +106,7 @@ struct Ends {
   std::vector<bool> is_multiplied;
 };
 
-void narrow_to_4_bits(const Graph& graph, int64_t group, std::span<Layer> layers) {
+void narrow_to_4_bits(const Graph& graph, const Policy& policy, std::span<Layer> layers) {
   const auto weights_of = [&](const Layer& layer) {
     return graph.producer(layer.result).inputs[1];
   };
@@ -126,7 +126,8 @@ void narrow_to_4_bits(const Graph& graph, int64_t group, std::span<Layer> layers
                layers.size() > kFewLayers) {
       layer.wide_reason = "its errors reach the output undiluted";
     } else {
-      layer.group = group;
+      layer.group = policy.group;
+      layer.rounds_blocks = policy.rounds_blocks;
       layer.scaling = Scaling::kNone;
     }
   }
@@ -149,7 +150,7 @@ void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> lay
       layer.float_reason = "run-time scales would make it slower; --calib gives it static ones";
     }
   }
-  if (policy.scheme.is_4_bit) narrow_to_4_bits(graph, policy.group, layers);
+  if (policy.scheme.is_4_bit) narrow_to_4_bits(graph, policy, layers);
   if (policy.chain_bounded && policy.scheme.dtype == DType::kI8)
     bound_for_chains(graph, policy.sizes, layers);
 }

@@ -14,6 +14,8 @@ struct Policy {
   Bindings sizes;
   // For a 4-bit scheme.
   int64_t group = GroupedMatMul::kBlock;
+  // Whether its products are faster with activations of 8 bits.
+  bool rounds_blocks = true;
 };
 
 // Gives each layer its scaling and format, or a reason to stay float.

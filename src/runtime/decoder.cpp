@@ -42,15 +42,15 @@ Tensor table_of(DType dtype, int64_t rows, int64_t columns, const Element& eleme
 
 }  // namespace
 
-Decoder::Half::Half(const DecodeStep& step, const Backend& backend, const Choices& choices,
-                    int threads)
-    : plan(lower(step.graph, backend)), runner(plan, choices, threads), is_in_place(step.appends) {
+Decoder::Half::Half(const Graph& graph, bool appends, const Backend& backend,
+                    const Choices& choices, int threads)
+    : plan(lower(graph, backend)), runner(plan, choices, threads), is_in_place(appends) {
   for (size_t i = 1; i < plan.graph.outputs.size(); ++i) is_in_place &= runner.can_place(i);
 }
 
 Decoder::Decoder(const Graph& graph, const Backend& backend, const Choices& choices, int threads,
                  std::optional<DType> cache)
-    : inputs_(inputs_of(graph)), caches_(inputs_.pasts.size()) {
+    : inputs_(inputs_of(graph)) {
   const DecodeStep step = decode_step(graph, inputs_, {cache});
   for (const Node* node : step.graph.inputs()) declared_.push_back(*node->as<Input>());
   const Shape& tokens = declared_[inputs_.tokens].shape;
@@ -59,11 +59,16 @@ Decoder::Decoder(const Graph& graph, const Backend& backend, const Choices& choi
          "the model takes exactly {} tokens, and decoding needs that size open",
          to_string(tokens[1]));
   }
-  halves_.push_back(std::make_unique<Half>(step, backend, choices, threads));
-  if (inputs_.uses_cache) {
-    halves_.push_back(std::make_unique<Half>(decode_step(graph, inputs_, {cache, false}), backend,
-                                             choices, threads));
-  }
+  const auto add_half = [&](const Graph& half, bool appends) {
+    halves_.push_back(std::make_unique<Half>(half, appends, backend, choices, threads));
+  };
+  const std::optional<SplitStep> split = has_cache() && step.appends && backend.accelerator()
+                                             ? split_step(step.graph, inputs_)
+                                             : std::nullopt;
+  if (split) prelude_.emplace(*split, inputs_);
+  add_half(split ? split->main : step.graph, step.appends);
+  if (has_cache() && is_in_place()) caches_ = Caches(halves_[0]->runner.queue());
+  if (inputs_.uses_cache) add_half(decode_step(graph, inputs_, {cache, false}).graph, false);
   takes_padding_ = step.takes_padding;
   widest_batch_ = largest(graph, tokens[0]);
   longest_run_ = inputs_.uses_cache ? INT64_MAX : std::min(largest(graph, tokens[1]), kLongestRun);
@@ -75,6 +80,12 @@ void Decoder::start(std::vector<int64_t> padding) {
   padding_ = std::move(padding);
   length_ = 0;
   history_ = Tensor(DType::kI64, {std::ssize(padding_), 0});
+  Extents row_bytes;
+  for (size_t i = 0; i < inputs_.pasts.size(); ++i) {
+    row_bytes.push_back(checked_multiply(element_count(cache_shape(i, 1)),
+                                         size_of(declared_[inputs_.pasts[i]].dtype)));
+  }
+  caches_.start(std::move(row_bytes));
 }
 
 Tensor Decoder::feed(std::span<const int64_t> tokens) {
@@ -117,31 +128,37 @@ std::vector<Tensor> Decoder::inputs_for(const Tensor& tokens) const {
   if (const std::optional<size_t> flag = inputs_.uses_cache)
     inputs[*flag] = integer_tensor_of(DType::kBool, evaluate(declared_[*flag].shape, {}),
                                       {{length_ > 0 ? 1 : 0}});
-  for (size_t i = 0; i < caches_.size(); ++i)
+  for (size_t i = 0; i < inputs_.pasts.size(); ++i)
     inputs[inputs_.pasts[i]] =
-        Tensor(declared_[inputs_.pasts[i]].dtype, cache_shape(i, length_), caches_[i].data());
+        Tensor(declared_[inputs_.pasts[i]].dtype, cache_shape(i, length_), caches_.at(i));
   return inputs;
 }
 
 Tensor Decoder::run(const Tensor& tokens) {
   Half& half = length_ == 0 ? *halves_.back() : *halves_.front();
+  Prelude* prelude = prelude_ && &half == halves_.front().get() ? &*prelude_ : nullptr;
   const int64_t count = tokens.shape()[1];
+  std::vector<Tensor> inputs = inputs_for(tokens);
+  const int64_t window = prelude != nullptr && half.is_in_place && count == 1
+                             ? prelude->window_for(inputs, length_)
+                             : length_;
+  caches_.reserve(window + count, length_);
   std::vector<std::byte*> places = {nullptr};
-  for (size_t i = 0; i < caches_.size(); ++i) {
-    const int64_t token_bytes =
-        element_count(cache_shape(i, 1)) * size_of(declared_[inputs_.pasts[i]].dtype);
-    places.push_back(
-        caches_[i].reserve(checked_multiply(token_bytes, length_ + count), token_bytes * length_));
+  for (const size_t past : inputs_.pasts) {
+    places.push_back(caches_.at(places.size() - 1));
+    inputs[past].refer_to(places.back());
   }
-  const std::span<const Tensor> outputs = half.runner.run_at(
-      inputs_for(tokens), std::span(places).first(half.is_in_place ? places.size() : 0));
+  if (prelude != nullptr) inputs = prelude->main_inputs(inputs, window);
+  const std::span<const Tensor> outputs =
+      half.runner.run_at(inputs, std::span(places).first(half.is_in_place ? places.size() : 0));
   for (size_t i = 1; i < outputs.size() && !half.is_in_place; ++i) {
     if (outputs[i].shape() != cache_shape(i - 1, length_ + count)) {
       fail(ErrorCode::kUnsupported, "output {} does not hold the past and the new tokens",
            quote(half.plan.graph.outputs[i].name));
     }
-    std::copy_n(outputs[i].data(), outputs[i].byte_size(), places[i]);
+    caches_.write(i - 1, outputs[i]);
   }
+  if (window > length_) caches_.copy_row(window, length_);
   length_ += count;
   return outputs[0];
 }

@@ -1,8 +1,8 @@
 // Runs a language model on more and more tokens, and keeps their keys and values.
 #pragma once
 
-#include "passes/decode.h"
-#include "plan/runner.h"
+#include "runtime/caches.h"
+#include "runtime/prelude.h"
 
 namespace quench {
 
@@ -14,6 +14,8 @@ class Decoder {
 
   bool has_cache() const { return !inputs_.pasts.empty(); }
   bool is_in_place() const { return halves_.front()->is_in_place; }
+  // Whether it runs on a device at new sizes for each token.
+  bool is_rebound() const { return caches_.is_on_device() && !prelude_; }
   bool takes_padding() const { return takes_padding_; }
   // The most sequences at a time; and the most tokens in each, if there is a limit.
   int64_t widest_batch() const { return widest_batch_; }
@@ -30,7 +32,8 @@ class Decoder {
 
  private:
   struct Half {
-    Half(const DecodeStep& step, const Backend& backend, const Choices& choices, int threads);
+    Half(const Graph& graph, bool appends, const Backend& backend, const Choices& choices,
+         int threads);
 
     Plan plan;
     Runner runner;
@@ -45,6 +48,8 @@ class Decoder {
   std::vector<Input> declared_;
   // The one that reads the past; for a merged model, then the one for prompts.
   std::vector<std::unique_ptr<Half>> halves_;
+  // For the first of these, on a device.
+  std::optional<Prelude> prelude_;
   bool takes_padding_ = false;
   int64_t widest_batch_ = INT64_MAX;
   int64_t longest_run_;
@@ -53,7 +58,7 @@ class Decoder {
 
   std::vector<int64_t> padding_;
   int64_t length_ = 0;
-  std::vector<Storage> caches_;
+  Caches caches_;
   // Without a cache, [sequences, length].
   Tensor history_;
 };

@@ -6,12 +6,29 @@
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "ir/bind.h"
+#include "ir/decoder_inputs.h"
 #include "ir/symbols.h"
 
 namespace quench {
 namespace {
 
-Bindings sizes_with(const Graph& graph, Bindings sizes, int64_t first_axis, int64_t other_axes) {
+// A decoder's mask covers its past and its tokens.
+void fit_mask(const Graph& graph, const Bindings& given, Bindings& sizes) {
+  const std::optional<DecoderInputs> decoder = find_decoder_inputs(graph);
+  if (!decoder || !decoder->mask || decoder->pasts.empty()) return;
+  const auto shape = [inputs = graph.inputs()](size_t i) { return inputs[i]->as<Input>()->shape; };
+  const Dim total = shape(*decoder->mask)[1];
+  const Shape past = shape(decoder->pasts[0]);
+  const Dim tokens = shape(decoder->tokens)[1];
+  const std::string* name = total.symbol_name();
+  if (name != nullptr && !given.contains(*name) && total != tokens &&
+      total != past[token_axis(past)])
+    sizes[*name] = (past[token_axis(past)] + tokens).evaluate(sizes);
+}
+
+Bindings sizes_with(const Graph& graph, const Bindings& given, int64_t first_axis,
+                    int64_t other_axes) {
+  Bindings sizes = given;
   for (const Node* node : graph.inputs()) {
     const Shape& shape = node->as<Input>()->shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -24,6 +41,7 @@ Bindings sizes_with(const Graph& graph, Bindings sizes, int64_t first_axis, int6
       sizes.emplace(*symbol, size);
     }
   }
+  fit_mask(graph, given, sizes);
   return sizes;
 }
 

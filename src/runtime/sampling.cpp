@@ -37,6 +37,23 @@ void keep_nucleus(std::vector<Choice>& choices, double share) {
   }
 }
 
+// Or the first NaN. Few blocks hold a new record, and the test for that is vectorized.
+size_t likeliest(std::span<const float> logits) {
+  constexpr size_t kBlock = 128;
+  size_t best = 0;
+  for (size_t first = 0; first < logits.size(); first += kBlock) {
+    const size_t end = std::min(first + kBlock, logits.size());
+    const float largest = logits[best];
+    unsigned behind = 0;
+    for (size_t i = first; i < end; ++i) behind += logits[i] <= largest ? 1 : 0;
+    for (size_t i = first; i < end && behind < end - first; ++i) {
+      if (std::isnan(logits[i])) return i;
+      if (logits[i] > logits[best]) best = i;
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 void check_sampling(const GenerateOptions& options) {
@@ -52,14 +69,8 @@ void check_sampling(const GenerateOptions& options) {
 
 int64_t sample_token(std::span<const float> logits, const GenerateOptions& options,
                      std::mt19937_64& random) {
-  size_t best = 0;
-  float largest = -INFINITY;
-  for (size_t i = 0; i < logits.size(); ++i) {
-    if (logits[i] <= largest) continue;
-    best = i;
-    largest = logits[i];
-    if (std::isnan(largest)) break;
-  }
+  const size_t best = likeliest(logits);
+  const float largest = logits[best];
   if (!std::isfinite(largest)) fail(ErrorCode::kInvalidInput, "the model's logits are {}", largest);
   if (options.temperature == 0) return static_cast<int64_t>(best);
 

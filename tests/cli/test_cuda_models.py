@@ -92,3 +92,14 @@ def test_eval_bench_and_profile_run_there(quench, tmp_path):
     profile = json.loads(quench("profile", path, "--runs", "20", *data))
     assert all(step["microseconds"] > 0 for step in profile["steps"])
     assert profile["ceilings"]["gmacs_per_second"]["bf16"] > 0
+
+
+def test_a_search_there_keeps_its_budget_and_its_result_is_traced(quench, tmp_path):
+    model = small_model("vit")
+    np.savez(tmp_path / "calib.npz", **inputs_for(model, 64, seed=1))
+    search = ["--quant", "auto", "--min-snr", "25", "--calib", tmp_path / "calib.npz"]
+    path = quench.compile(quench.save(model), *search, *ON_GPU)
+    inputs = inputs_for(model, 32)
+    assert snr(quench.run(path, inputs)["output"], reference(model, inputs)) > 25 - 1.5
+    quench("profile", path, "--runs", "3", "--trace", tmp_path / "trace.json")
+    assert "cuda:0 stream" in (tmp_path / "trace.json").read_text()

@@ -29,13 +29,14 @@ def layers_of(
     return {layer["name"]: layer for layer in report["layers"]}
 
 
-def rounded(x: np.ndarray, axis: int) -> np.ndarray:
-    scale = np.abs(x).max(axis, keepdims=True) / 127
-    return np.round(x / scale) * scale
-
-
 def product(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return rounded(x, -1) @ rounded(weights, 0)
+    """Each row's range, with zero, has 256 levels. Each column's is symmetric."""
+    low, high = x.min(-1, keepdims=True, initial=0), x.max(-1, keepdims=True, initial=0)
+    step = (high - low) / 255
+    zero = np.round(-low / step)
+    rows = (np.clip(np.round(x / step) + zero, 0, 255) - zero) * step
+    scale = np.abs(weights).max(0) / 127
+    return rows @ (np.round(weights / scale) * scale)
 
 
 @pytest.mark.parametrize("batch", ["batch", 4])

@@ -144,8 +144,9 @@ def test_an_f16_model_keeps_its_size_unless_f32_is_asked_for(quench: Quench):
 
 def test_a_cpu_target_says_what_it_lacks_and_an_unknown_precision_is_wrong_usage(quench: Quench):
     path = quench.save(model_of([("Relu", "x", "y", {})], {"x": normal(0, 2)}, {}))
-    flags = ("compile", path, "-o", "out.qnch", "--target", "cpu", "--precision")
-    assert "no fast instruction for bf16" in quench.attempt(*flags, "bf16").stderr
+    flags = ("compile", path, "-o", "out.qnch", "--target", "cpu:avx2", "--precision")
+    for half in ("bf16", "f16"):
+        assert f"no fast instruction for {half}" in quench.attempt(*flags, half).stderr
     refused = quench.attempt(*flags, "half")
     assert refused.returncode == 2
     assert "f32, tf32, bf16 or f16" in refused.stderr

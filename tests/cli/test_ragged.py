@@ -17,6 +17,7 @@ MASKS = {
     "empty": ["1110000", "0000000", "1111110"],
     "nothing": ["000", "000"],
     "long": ["1" * 70, "1" * 33 + "0" * 37, "01" * 35],
+    "many": ["1" * length + "0" * (14 - length) for length in range(15)],
 }
 
 
@@ -106,6 +107,14 @@ def test_an_encoder_computes_only_its_real_tokens(quench, tmp_path, spelling):
         assert rows_of_products(quench, tmp_path, compiled, name) == {
             "".join(MASKS[name]).count("1")
         }
+
+
+@pytest.mark.parametrize("spelling", [encoders.Dynamo, Causal])
+def test_a_gpu_fills_its_tokens_up_to_a_multiple(quench, tmp_path, spelling):
+    model = encoders.text_encoder(spelling()).model
+    compiled, _ = compiled_with_warnings(quench, tmp_path, model, "--target", "cuda:sm_90")
+    assert rows_of_products(quench, tmp_path, compiled, "many") == {128}
+    assert rows_of_products(quench, tmp_path, compiled, "right") == {21}
 
 
 @pytest.mark.parametrize("head", [first_token, masked_sum, masked_maximum])

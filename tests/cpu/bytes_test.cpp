@@ -95,6 +95,25 @@ TEST(BytePool, TakesTheLargestOfSignedOrUnsignedBytes) {
   });
 }
 
+TEST(ByteProduct, TakesRowsWithZeroPointsOfTheirOwn) {
+  for_each_draw(20, [](Builder& b, Draw& draw) {
+    const int64_t depth = draw.among({1, 20, 64, 300});
+    const Extents shape = {depth, draw.among({3, 40})};
+    const Value x = input(b, {7, depth}) + static_cast<double>(draw.among({-3, 0, 1, 3}));
+    const Value w = b.add(Dequantize{{0, 0}}, {b.constant(random_tensor(shape, 7, kI8, -99, 99)),
+                                               b.constant(tensor_of(kF32, {1, 1}, {{0.01}})),
+                                               b.constant(Tensor(kI8, {1, 1}))});
+    const Graph graph = graph_of({matmul(rounded_by_row_ranges(x), w) + weights(b, {shape[1]})});
+    EXPECT_EQ(plan_of(graph).steps.size(), 2);
+    std::vector<Tensor> inputs = random_inputs(graph);
+    const float special[] = {NAN, INFINITY, -INFINITY};
+    for (int64_t row = 0; row < 3; ++row)
+      inputs[0].mutable_elements<float>()[(2 * row + 1) * depth - 1] = special[row];
+    // A value that lies half way between two levels may go to either.
+    expect_reference_results(graph, inputs, 2e-3);
+  });
+}
+
 TEST(ByteProduct, TakesAnySizesAndZeroPoint) {
   for_each_draw(50, [](Builder& b, Draw& draw) {
     const MatMul op = {.summing = summing(draw)};

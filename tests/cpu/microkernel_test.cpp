@@ -46,7 +46,7 @@ void expect_tile(const Microkernel& kernel, const Tensor& a, const Tensor& b, bo
       if (!accumulate)
         sum = kernel.arithmetic == Arithmetic::kBytes ? to_doubles(column_starts)[j] : 0;
       for (int64_t k = 0; k < depth; ++k) {
-        sum += (left[i * depth + k] - (is_chained ? 128 : 0)) * right[k * columns + j];
+        sum += (left[i * depth + k] - (is_chained ? 128 : kernel.offset)) * right[k * columns + j];
       }
     }
   }
@@ -55,12 +55,13 @@ void expect_tile(const Microkernel& kernel, const Tensor& a, const Tensor& b, bo
   const std::optional<Tensor> starts = is_chained ? chain_starts(panels) : Tensor();
   ASSERT_TRUE(starts);
   const auto width = static_cast<int64_t>(size_of(a.dtype()));
+  const int64_t counted_depth = kernel.arithmetic == Arithmetic::kPairs ? depth * width : depth;
   kernel.tile(static_cast<int>(rows), static_cast<int>(columns / kPanelColumns))(
       {.a = a.data(),
        .a_stride = depth * width,
        .b = panels.data(),
        .panel_stride = static_cast<int64_t>(panels.byte_size()) / panels.shape()[0],
-       .depth = depth,
+       .depth = counted_depth,
        .c = sums.mutable_data(),
        .c_stride = stride * 4,
        .accumulate = accumulate,
@@ -85,6 +86,18 @@ TEST(Microkernel, OfFloatsMatchesPlainLoops) {
       for (const bool accumulate : {false, true}) {
         expect_tile(kernel, random_tensor({rows, depth}, 1), random_tensor({depth, columns}, 2),
                     accumulate);
+      }
+    }
+  });
+}
+
+TEST(Microkernel, OfBf16MatchesPlainLoops) {
+  if (supported_microkernels(Arithmetic::kPairs).empty()) GTEST_SKIP() << "needs AMX";
+  for_each_tile(Arithmetic::kPairs, [](const Microkernel& kernel, int64_t rows, int64_t columns) {
+    for (const int64_t depth : {int64_t{0}, kernel.depth_unit / 2, kernel.depth_unit / 2 * 3}) {
+      for (const bool accumulate : {false, true}) {
+        expect_tile(kernel, random_tensor({rows, depth}, 1, DType::kBF16),
+                    random_tensor({depth, columns}, 2, DType::kBF16), accumulate);
       }
     }
   });

@@ -1,11 +1,14 @@
 """Small ONNX models whose results numpy can give."""
 
+import os
 import sys
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+# Of the tests that also run on a GPU.
+TARGET = os.environ.get("QUENCH_TEST_DEVICE", "cpu")
 WIDTH = 48
 CLASSES = 24
 WEIGHTS = np.random.default_rng(0).standard_normal((WIDTH, CLASSES), np.float32)

@@ -7,9 +7,9 @@ from models import snr, torch_that_exports
 
 torch = torch_that_exports()
 reason = "it is not installed; `make test-torch` brings it"
-diffusers, timm, torchvision, transformers = (
+timm, torchvision, transformers = (
     pytest.importorskip(name, reason=f"{name}: {reason}")
-    for name in ("diffusers", "timm", "torchvision", "transformers")
+    for name in ("timm", "torchvision", "transformers")
 )
 
 TEXT = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -35,6 +35,7 @@ def from_transformers(family, inputs, **settings):
 
 
 def unet():
+    diffusers = pytest.importorskip("diffusers", reason=f"diffusers: {reason}")
     module = diffusers.UNet2DConditionModel(
         block_out_channels=(32, 64),
         down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),

@@ -11,7 +11,7 @@ from decoders import CONTEXT, TABLE, VOCABULARY, decoder, greedy, logits_of
 
 import models
 import quench
-from models import snr
+from models import TARGET, snr
 
 PROMPTS = [[5, 9, 100, 3, 77], [42], [8, 8, 1, 149, 0, 31, 2, 64, 17], [7, 6, 5, 4, 3]]
 TEXT = np.random.default_rng(1).integers(VOCABULARY, size=(6, 40))
@@ -19,7 +19,7 @@ TEXT = np.random.default_rng(1).integers(VOCABULARY, size=(6, 40))
 
 @functools.cache
 def compiled(form="plain", **options):
-    return quench.compile(decoder(form), tune="off", **options)
+    return quench.compile(decoder(form), tune="off", target=TARGET, **options)
 
 
 @pytest.mark.filterwarnings("error")
@@ -34,7 +34,7 @@ def compiled(form="plain", **options):
     ],
 )
 def test_each_form_continues_prompts_of_different_lengths(form, note):
-    model = quench.compile(decoder(form), tune="off")
+    model = quench.compile(decoder(form), tune="off", target=TARGET)
     with pytest.warns(quench.QuenchWarning, match=note) if note else contextlib.nullcontext():
         assert model.generate(PROMPTS, 20) == [greedy(prompt, 20) for prompt in PROMPTS]
     assert model.generate(PROMPTS[0], 3) == greedy(PROMPTS[0], 3)
@@ -44,6 +44,19 @@ def test_each_form_continues_prompts_of_different_lengths(form, note):
 def test_a_long_prompt_goes_in_pieces(form):
     prompt = np.random.default_rng(2).integers(VOCABULARY, size=530)
     assert compiled(form).generate(prompt, 4) == greedy(prompt, 4)
+
+
+@pytest.mark.parametrize("form", ["plain", "grouped", "merged"])
+def test_the_cache_grows_while_decoding(form):
+    prompts = np.random.default_rng(3).integers(VOCABULARY, size=(2, 245))
+    assert compiled(form).generate(prompts, 20) == [greedy(prompt, 20) for prompt in prompts]
+
+
+@pytest.mark.filterwarnings("error:.*generated inputs")
+@pytest.mark.parametrize("form", ["plain", "grouped", "merged"])
+def test_generated_inputs_fit_a_decoder(form, tmp_path):
+    assert quench.compile(decoder(form), target=TARGET).generate([42], 3) == greedy([42], 3)
+    quench.compile(decoder(form), target="cuda:sm_90", tune="off").save(tmp_path / "gpu.qnch")
 
 
 def test_a_saved_model_generates_and_stores_tied_embeddings_once(tmp_path):
@@ -203,7 +216,7 @@ def test_perplexity_and_divergence_are_numpys(form):
             "attention_mask": np.ones_like(TEXT),
             "position_ids": np.tile(np.arange(40), (6, 1)),
         }
-    model = quench.compile(decoder(form), quant="int4", calib=data, tune="off")
+    model = quench.compile(decoder(form), quant="int4", calib=data, tune="off", target=TARGET)
     p = log_shares(np.array([logits_of(row) for row in TEXT]))[:, :-1]
     q = log_shares(model.run(data)["logits"].astype(np.float64))[:, :-1]
     figures = quench.evaluate(model, compiled(form), data).perplexity

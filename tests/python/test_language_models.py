@@ -3,7 +3,7 @@
 import pytest
 
 import quench
-from models import snr, torch_that_exports
+from models import TARGET, snr, torch_that_exports
 
 torch = torch_that_exports()
 transformers = pytest.importorskip("transformers", reason="`make test-torch` brings transformers")
@@ -42,7 +42,7 @@ def module_of(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_greedy_tokens_are_those_of_transformers(family):
     module = module_of(family)
-    model = quench.compile(module, tune="off")
+    model = quench.compile(module, tune="off", target=TARGET)
     expected = [
         module.generate(torch.tensor([x]), max_new_tokens=20, do_sample=False)[0, len(x) :].tolist()
         for x in PROMPTS
@@ -69,6 +69,6 @@ def test_it_is_still_called_like_the_module():
 
 def test_a_model_in_bf16_keeps_its_cache_in_place():
     module = module_of("llama").to(torch.bfloat16)
-    tokens = quench.compile(module, tune="off").generate(PROMPTS[0], 30)
+    tokens = quench.compile(module, tune="off", target=TARGET).generate(PROMPTS[0], 30)
     best = module(torch.tensor([PROMPTS[0] + tokens])).logits[0, 4:-1].argmax(1)
     assert (best == torch.tensor(tokens)).float().mean() > 0.8

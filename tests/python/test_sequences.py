@@ -5,7 +5,7 @@ import pytest
 from decoders import decoder, logits_of
 
 import quench
-from models import snr, torch_that_exports, torch_version
+from models import TARGET, snr, torch_that_exports, torch_version
 
 SEQUENCES = [[5, 9, 100], [], [42], [8, 8, 1, 149, 0]]
 EXPECTED = np.concatenate([logits_of(x) for x in SEQUENCES if x])
@@ -15,7 +15,7 @@ OFFSETS = np.array([0, 3, 3, 4, 9])
 
 @pytest.fixture(scope="module")
 def model():
-    return quench.compile(decoder("uncached"), ragged="attention_mask", tune="off")
+    return quench.compile(decoder("uncached"), ragged="attention_mask", tune="off", target=TARGET)
 
 
 def test_lists_give_lists(model):
@@ -81,11 +81,14 @@ def test_attention_on_jagged_views_compiles_once_for_any_offsets(is_causal):
     options = {"strict": True, "tune": "off", "progress": lambda stage, _: stages.append(stage)}
     fast = torch.compile(program, backend="quench", fullgraph=True, options=options)
     torch.manual_seed(0)
-    values, weight = torch.randn(50, 64), torch.randn(64, 64) / 8
+    values, weight = torch.randn(50, 64).to(TARGET), torch.randn(64, 64).to(TARGET) / 8
     for lengths in ([10, 1, 39], [25, 20, 5], [3, 40, 7]):
         with torch.no_grad():
-            got = fast(values, torch.tensor([0, *lengths]).cumsum(0), weight)
-        assert snr(got, torch.cat([one_sequence(x, weight) for x in values.split(lengths)])) > 80
+            got = fast(values, torch.tensor([0, *lengths], device=TARGET).cumsum(0), weight)
+        expected = torch.cat([one_sequence(x, weight) for x in values.split(lengths)])
+        assert snr(got.cpu(), expected.cpu()) > 80
     assert stages.count("reading") == 1
     with torch.no_grad(), pytest.raises(quench.InputError, match="offsets must rise"):
-        fast(values, torch.tensor([0, 30, 20, 50]), weight)
+        # A GPU reports it in the next call.
+        for _ in range(1 if TARGET == "cpu" else 2):
+            fast(values, torch.tensor([0, 30, 20, 50], device=TARGET), weight).cpu()

@@ -56,10 +56,20 @@ class MaskValues {
   template <int kCount>
   QUENCH_INLINE Run<Stored, kCount> load(int query, int key) const {
     const i64 line = at_.batch * mask_.batch + at_.head * mask_.head +
-                     min(query, parameters_.queries - 1) * mask_.token;
+                     (kOneRow ? 0 : position_of(query) * mask_.token);
     const i64 step = kCount == 1 ? mask_.element : 1;
-    return load_run<Stored, kCount>(mask_.address, line + first_key_ * step + key * step,
-                                    key < parameters_.keys - first_key_);
+    const i64 along =
+        Config::kRagged ? position_of(first_key_ + key) * step : first_key_ * step + key * step;
+    return load_run<Stored, kCount>(mask_.address, line + along,
+                                    key < at_.all_keys(parameters_) - first_key_);
+  }
+
+  // Where a query lies in the mask, as does a key of a ragged batch.
+  QUENCH_INLINE int position_of(int token) const {
+    const int within = min(token, at_.all_queries(parameters_) - 1);
+    if constexpr (!Config::kRagged) return within;
+    return min(read<u32>(parameters_.positions, 2 * i64{at_.first + within}),
+               u32(parameters_.positions_end - 1));
   }
 
   QUENCH_INLINE float2 pair_at(const Row& row, int query, int key) const {
@@ -122,8 +132,8 @@ class BlockMask {
  private:
   // How many of the block's keys exist and, in causal attention, are not in the query's future.
   QUENCH_INLINE int seen_by(int query) const {
-    const int end = Config::kCausal ? query + parameters_.causal_offset + 1 : parameters_.keys;
-    return min(end, parameters_.keys) - first_key_;
+    const int keys = at_.all_keys(parameters_);
+    return min(Config::kCausal ? query + parameters_.causal_offset + 1 : keys, keys) - first_key_;
   }
 
   QUENCH_INLINE void hide_unseen(float (&scores)[kKeys / 2], int first_key, int end_key) const {

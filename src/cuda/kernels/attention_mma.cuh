@@ -2,6 +2,7 @@
 // and copies the next block of keys and values while it works on this one.
 #pragma once
 
+#include "attention_ragged.cuh"
 #include "mma.cuh"
 #include "softmax.cuh"
 
@@ -54,18 +55,25 @@ struct Tokens {
   }
 
   // Tokens from `end` on, and elements from `size` on, become zero.
+  template <class Stored>
   QUENCH_INLINE void fetch(const StridedHeads& from, int batch, int head, int first, int end,
                            int size) {
     constexpr int kChunks = kWidth / kChunk;
-    const Address origin = from.address + sizeof(Element) * (batch * from.batch + head * from.head);
+    const Address origin = from.address + sizeof(Stored) * (batch * from.batch + head * from.head);
 #pragma unroll
     for (int start = 0; start < kLines * kChunks; start += Config::kThreads) {
       const int line = (start + threadIdx.x) / kChunks;
       const int element = (start + threadIdx.x) % kChunks * kChunk;
       const bool inside = first + line < end && element < size;
       const i64 index = inside ? (first + line) * from.token + element : 0;
-      if (line < kLines)
+      if (line >= kLines) continue;
+      if constexpr (kSame<Stored, Element>) {
         copy_async<16>(at(line, element), origin + sizeof(Element) * index, inside);
+      } else {
+        const auto narrow = load_run<Stored, 4>(origin, index, inside);
+        reinterpret_cast<float4*>(bytes + line * kLineBytes)[element / 4] = {narrow[0], narrow[1],
+                                                                             narrow[2], narrow[3]};
+      }
     }
   }
 };
@@ -134,21 +142,31 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads, 1)
     attention_mma(const __grid_constant__ AttentionParameters parameters) {
   Shared& shared = shared_memory<Shared, Config::kSharedBytes>();
   const int warp = warp_index();
-  Queries queries = queries_of(blockIdx.x, parameters);
+  let_next_kernel_start();
+  Queries queries;
+  if constexpr (Config::kRagged) {
+    await_earlier_kernels();
+    check_offsets_and_positions(parameters);
+    queries = ragged_queries_of(blockIdx.x, parameters);
+    if (queries.query >= queries.length) return;
+  } else {
+    queries = queries_of(blockIdx.x, parameters);
+    await_earlier_kernels();
+  }
+  const int first = queries.first;
   const int blocks = queries.key_blocks(parameters, Config::kQueries);
   const auto fetch = [&](int block) QUENCH_LAMBDA {
     Stage& stage = shared.stages[block % 2];
-    stage.keys.fetch(parameters.k, queries.batch, queries.key_head(), block * kKeys,
-                     parameters.keys, Config::kKeySize);
-    stage.values.fetch(parameters.v, queries.batch, queries.key_head(), block * kKeys,
-                       parameters.keys, Config::kValueSize);
+    const int end = first + queries.all_keys(parameters);
+    stage.keys.fetch<Config::Cached>(parameters.k, queries.batch, queries.key_head(),
+                                     first + block * kKeys, end, Config::kKeySize);
+    stage.values.fetch<Config::Cached>(parameters.v, queries.batch, queries.key_head(),
+                                       first + block * kKeys, end, Config::kValueSize);
     commit_copies();
   };
 
-  let_next_kernel_start();
-  await_earlier_kernels();
-  shared.queries.fetch(parameters.q, queries.batch, queries.head, queries.query, parameters.queries,
-                       Config::kKeySize);
+  shared.queries.fetch<Element>(parameters.q, queries.batch, queries.head, first + queries.query,
+                                first + queries.all_queries(parameters), Config::kKeySize);
   fetch(0);
   queries.query += warp * 16;
   HeadEpilogue epilogue = epilogue_for(parameters, shared.columns[warp], queries);
@@ -159,7 +177,7 @@ extern "C" __global__ void __launch_bounds__(Config::kThreads, 1)
     await_copies<0>();
     __syncthreads();
     if (block + 1 < blocks) fetch(block + 1);
-    if (queries.query >= parameters.queries) continue;
+    if (queries.query >= queries.all_queries(parameters)) continue;
     const BlockMask mask(parameters, queries, block * kKeys);
     float scores[kKeys / 2] = {};
     score(scores, shared, shared.stages[block % 2], warp);

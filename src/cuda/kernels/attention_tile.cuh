@@ -15,14 +15,24 @@ struct Queries {
   int batch;
   int head;
   int query;
+  // In a ragged batch: the sequence's first token, and how many it has.
+  int first = 0;
+  int length = 0;
 
+  QUENCH_INLINE int all_queries(const AttentionParameters& parameters) const {
+    return Config::kRagged ? length : parameters.queries;
+  }
+  QUENCH_INLINE int all_keys(const AttentionParameters& parameters) const {
+    return Config::kRagged ? length : parameters.keys;
+  }
   QUENCH_INLINE int key_head() const { return head / (Config::kHeads / Config::kKeyHeads); }
 
   // The blocks of keys that the next `count` queries need. At least one, to keep loops simple.
   QUENCH_INLINE int key_blocks(const AttentionParameters& parameters, int count) const {
     if constexpr (Config::kOneBlock) return 1;
-    const int seen = Config::kCausal ? query + count + parameters.causal_offset : parameters.keys;
-    return ceil_div(max(1, min(seen, parameters.keys)), kKeys);
+    const int keys = all_keys(parameters);
+    const int seen = Config::kCausal ? query + count + parameters.causal_offset : keys;
+    return ceil_div(max(1, min(seen, keys)), kKeys);
   }
 };
 
@@ -47,8 +57,9 @@ using HeadEpilogue = Epilogue<Functor, EpilogueShape{
 
 QUENCH_INLINE HeadEpilogue epilogue_for(const AttentionParameters& parameters,
                                         HeadEpilogue::Columns& columns, Queries at) {
-  return HeadEpilogue(parameters.functor, columns, at.batch * parameters.queries + at.query,
-                      (at.batch + 1) * parameters.queries, at.head * Config::kValueSize,
+  const int first = Config::kRagged ? at.first : at.batch * parameters.queries;
+  return HeadEpilogue(parameters.functor, columns, first + at.query,
+                      first + at.all_queries(parameters), at.head * Config::kValueSize,
                       (at.head + 1) * Config::kValueSize);
 }
 

@@ -99,7 +99,7 @@ struct Run {
       return __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xffff0000U);
     } else {
       u64 bits = words[i * sizeof(T) / 4] >> (i * sizeof(T) % 4 * 8);
-      if constexpr (sizeof(T) == 8) bits |= u64{words[2 * i + 1]} << 32;
+      if constexpr (sizeof(T) == 8) bits |= static_cast<u64>(words[2 * i + 1]) << 32;
       T element;
       memcpy(&element, &bits, sizeof(T));
       return widen(element);

@@ -7,6 +7,9 @@ namespace quench::cuda {
 
 // Each step has one, in the host's memory. It starts as zeros.
 struct FaultRecord {
+  // In place of an index: the offsets of a ragged batch of `size` tokens are wrong.
+  static constexpr long long kOffsets = -0x7fffffffffffffff;
+
   long long raised;
   long long index;
   long long size;

@@ -130,6 +130,8 @@ QUENCH_INLINE void copy_async(u32 to, Address from, bool wanted) {
   }
 }
 
+QUENCH_INLINE void prefetch_line(Address at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 QUENCH_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Until at most kPending of this thread's committed groups are unfinished.

@@ -35,6 +35,9 @@ constexpr bool kWidened = kSame<Element, e4m3> && (kArchitecture < 89 || kArchit
 // What the sums of a widened product must be multiplied by.
 constexpr float kWidenedScale = 65536.0f;
 
+// In place of an element type: a is i8 and b is u8.
+struct SignedByUnsigned;
+
 // sums[0..4] += a * b, where f32 operands stand for TF32. With u8, b is i8.
 template <class Element, class Sum>
 QUENCH_INLINE void multiply_fragments(Sum* sums, const u32 (&a)[4], u32 b0, u32 b1) {
@@ -53,6 +56,8 @@ QUENCH_INLINE void multiply_fragments(Sum* sums, const u32 (&a)[4], u32 b0, u32 
     QUENCH_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
   } else if constexpr (kSame<Element, u8>) {
     QUENCH_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+  } else if constexpr (kSame<Element, SignedByUnsigned>) {
+    QUENCH_MMA("m16n8k32.row.col.s32.s8.u8.s32", "+r");
   } else if constexpr (!kWidened<Element>) {
     QUENCH_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   } else {

@@ -74,6 +74,13 @@ struct PlainProductParameters {
   int group_size = 1 << 30;
 };
 
+// The right operand and these two are in the panels of ir/nibble_weights.h.
+struct NibbleProductParameters {
+  PlainProductParameters product;
+  Address scales;
+  Address zero_points;
+};
+
 // Element [b, h, t, i] is at address + (b * batch + h * head + t * token + i * element)
 // elements. Only a mask's elements may lie apart.
 struct StridedHeads {
@@ -100,6 +107,20 @@ struct AttentionParameters {
   int causal_offset;
   FunctorArguments functor;
   Direction direction;
+  // In a ragged batch, `queries` and `keys` both count all tokens. These are i64 [batches + 1], and
+  // with masks i64 [tokens], below the masks' side.
+  Address offsets;
+  Address positions;
+  int positions_end;
+};
+
+struct SingleAttentionParameters {
+  AttentionParameters common;
+  // The keys that one block takes.
+  int span;
+  // Where a head has several blocks: 16 bytes for each result of each, and a zero for each group.
+  Address partials;
+  Address counters;
 };
 
 struct WgmmaAttentionParameters {

@@ -15,6 +15,19 @@ namespace {
 using Address = unsigned long long;
 using Handle = void*;
 
+struct RunCopy {
+  struct Side {
+    size_t x, y;
+    int memory_type;
+    void* host;
+    Address device;
+    Handle array;
+    size_t pitch;
+  };
+  Side from, to;
+  size_t bytes, count;
+};
+
 constexpr int kInvalid = 1;
 constexpr int kOutOfMemory = 2;
 constexpr int kNotWhileRecording = 900;
@@ -152,6 +165,14 @@ int cuMemcpyDtoDAsync_v2(Address to, Address from, size_t bytes, Handle) {
   char* target = on_device(to, bytes);
   const char* source = on_device(from, bytes);
   return later(target != nullptr && source != nullptr, [=] { std::memcpy(target, source, bytes); });
+}
+int cuMemcpy2DAsync_v2(const RunCopy* copy, Handle stream) {
+  int status = 0;
+  for (size_t i = 0; i < copy->count && status == 0; ++i) {
+    status = cuMemcpyDtoDAsync_v2(copy->to.device + i * copy->to.pitch,
+                                  copy->from.device + i * copy->from.pitch, copy->bytes, stream);
+  }
+  return status;
 }
 int cuMemsetD8Async(Address to, unsigned char value, size_t bytes, Handle) {
   char* place = on_device(to, bytes);
