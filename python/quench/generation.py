@@ -20,8 +20,13 @@ class Generators:
         # A child process can neither run nor destroy its parent's.
         self._idle: dict[tuple[int, str], list[_core.Generator]] = {}
 
-    def tokens(self, cache: str, *arguments: Any) -> Iterator[tuple[int, int]]:
-        """Raises at once for wrong arguments, and computes as it is read."""
+    def tokens(self, cache: str, needed: int, *arguments: Any) -> Iterator[tuple[int, int]]:
+        """Raises at once for wrong arguments, and computes as it is read.
+
+        The context must have room for `needed` tokens.
+        """
+        if not isinstance(cache, str):
+            raise UsageError(f'cache is {cache!r}, but must be "f32", "f16", "bf16" or "fp8"')
         idle = self._idle.setdefault((os.getpid(), cache), [])
         try:
             generator = idle.pop()
@@ -30,6 +35,11 @@ class Generators:
             for note in generator.notes:
                 warnings.warn(note, QuenchWarning, stacklevel=3)
         try:
+            if generator.context is not None and needed > generator.context:
+                raise InputError(
+                    f"the context is full: the model takes {generator.context} tokens, and this "
+                    f"needs {needed}\nshorten the prompt, or ask for fewer new tokens"
+                )
             generator.start(*arguments)
         except BaseException:
             idle.append(generator)
@@ -78,6 +88,13 @@ def prompts_in(prompts: Any) -> tuple[list[list[int]], bool]:
     return [integers_in(x, "a prompt") for x in (prompts if is_batch else [prompts])], is_batch
 
 
+def count_of(value: Any, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise UsageError(f"{name} is {value!r}, but must be a whole number") from None
+
+
 def sampling_of(
     temperature: float | None, top_k: int | None, top_p: float | None, seed: int | None
 ) -> tuple[float, int, float, int]:
@@ -87,7 +104,7 @@ def sampling_of(
         raise UsageError("seed must be from 0 to 2**64 - 1")
     return (
         temperature,
-        top_k or 0,
+        count_of(top_k or 0, "top_k"),
         1.0 if top_p is None else top_p,
         secrets.randbits(64) if seed is None else seed,
     )

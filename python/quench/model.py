@@ -12,7 +12,7 @@ from typing import Any
 from quench import _core
 from quench.errors import InputError, QuenchWarning
 from quench.frameworks import is_tensor, on_host, shown_in_torch_profiler
-from quench.generation import Generators, integers_in, prompts_in, sampling_of
+from quench.generation import Generators, count_of, integers_in, prompts_in, sampling_of
 from quench.ragged import is_ragged, run_ragged
 from quench.reports import Explanation, Report, Search, Step, TensorInfo
 from quench.signature import Signature, made_up_for_decoder
@@ -109,12 +109,16 @@ class Model:
                 model has them.
         """
         batch, is_batch = prompts_in(prompts)
+        count = count_of(max_new_tokens, "max_new_tokens")
+        stops = integers_in(() if stop is None else stop, "stop")
+        may_end_early = stream or stops
         tokens = self._generators.tokens(
             cache or "",
+            0 if may_end_early else max(map(len, batch)) + count - 1,
             batch,
-            max_new_tokens,
+            count,
             *sampling_of(temperature, top_k, top_p, seed),
-            integers_in(() if stop is None else stop, "stop"),
+            stops,
         )
         if stream:
             return tokens if is_batch else (token for _, token in tokens)

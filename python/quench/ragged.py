@@ -68,6 +68,8 @@ def run_ragged(
     infos = {info.name: info for info in inputs}
     sequences = {name: _sequences(x) for name, x in given.items() if name in infos and is_ragged(x)}
     first = next(iter(sequences))
+    if any(isinstance(x, str) for x in sequences[first]):
+        raise InputError(f'"{first}" takes token ids, as a tokenizer gives them, and not text')
     try:
         lengths, *others = ([len(x) for x in each] for each in sequences.values())
     except TypeError:

@@ -58,6 +58,8 @@ class Signature:
     def named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if len(args) > len(self.parameters):
             raise InputError(f"the call has {len(args)} positional arguments, but {self._takes()}")
+        if len(args) == 1 and isinstance(args[0], Mapping) and self.parameters[0] in self.inputs:
+            raise InputError("a dict of inputs goes in as model(**inputs), or model.run(inputs)")
         if twice := set(self.parameters[: len(args)]) & set(kwargs):
             raise InputError(f'the call gives "{twice.pop()}" twice')
         arguments = {**dict(zip(self.parameters, args, strict=False)), **kwargs}

@@ -65,6 +65,21 @@ class Roundings {
   std::map<Key, bool> is_on_;
 };
 
+// For the scales of rounded_by_row_ranges() in a model that quench exported.
+Value row_range_scale(Value given) {
+  using enum ScalarOp;
+  for (int side = 0; side < 2 && given.is(kMax); ++side) {
+    const Value ratio = given.operand(side);
+    if (!ratio.is(kDivide) || ratio.operand(0).as<Reduce>() == nullptr) continue;
+    const Value sizes = ratio.operand(0).operand(0);
+    if (!sizes.is(kAbs) || sizes.rank() != 2 || sizes.dtype() != DType::kF32) continue;
+    const RowScale op = {.limit = UINT8_MAX};
+    if (row_scale_formula(op, sizes.operand(0)) == given)
+      return given.builder().add(op, {sizes.operand(0)});
+  }
+  return {};
+}
+
 // For a Dequantize in a model that quench exported.
 Value dequantized_by_rows(Operands operands) {
   const Value q = operands[0];
@@ -116,6 +131,8 @@ Graph open_quantization(const Graph& graph) {
   if (std::ranges::none_of(graph.nodes, is_scaled)) return graph;
   Roundings roundings;
   const Graph paired = rebuild(graph, [&](Builder& b, const Node& node, Operands operands) {
+    if (node.as<Map>() != nullptr && node.as<Map>()->op == ScalarOp::kMax)
+      return row_range_scale(b.add(node.op, operands));
     if (node.as<Dequantize>() == nullptr) return Value();
     if (const Value by_rows = dequantized_by_rows(operands)) return by_rows;
     const std::optional<Grid> grid = Grid::of(b.add(node.op, operands));

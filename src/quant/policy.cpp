@@ -1,6 +1,7 @@
 #include "quant/policy.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/chain_bounds.h"
 
@@ -19,6 +20,8 @@ constexpr double kSmallestTableShare = 0.02;
 
 // In a model of so few layers, the last is no more exposed than the others.
 constexpr size_t kFewLayers = 3;
+// Smaller tables are mostly of positions, and a layer may have their size by chance.
+constexpr int64_t kLeastVocabulary = 4097;
 
 void spare_small_tables(const Graph& graph, std::span<Layer> layers) {
   double bytes = 0;
@@ -106,6 +109,29 @@ struct Ends {
   std::vector<bool> is_multiplied;
 };
 
+// A few channels of a language model's last norm can be a hundred times the others, and only data
+// shows which. Rounded with them, GPT-2's rows would triple its perplexity.
+void spare_rows_of_logits(const Graph& graph, std::span<Layer> layers) {
+  std::set<int64_t> vocabularies;
+  for (const Node& node : graph.nodes) {
+    const auto* lookup = node.as<Gather>();
+    if (lookup == nullptr || graph.type(node.inputs[0]).rank() != 2) continue;
+    const Dim& entries = graph.type(node.inputs[0]).shape[lookup->axis];
+    if (entries.is_constant() && entries.constant() >= kLeastVocabulary)
+      vocabularies.insert(entries.constant());
+  }
+  const Ends ends(graph);
+  for (Layer& layer : layers) {
+    if (!layer.is_product_to_quantize() || layer.scaling != Scaling::kRunTime ||
+        layer.is_convolutional || ends.is_multiplied[layer.result]) {
+      continue;
+    }
+    if (!vocabularies.contains(graph.type(layer.result).shape.back().constant())) continue;
+    layer.scaling = Scaling::kNone;
+    layer.dtype = DType::kI8;
+  }
+}
+
 void narrow_to_4_bits(const Graph& graph, const Policy& policy, std::span<Layer> layers) {
   const auto weights_of = [&](const Layer& layer) {
     return graph.producer(layer.result).inputs[1];
@@ -151,6 +177,7 @@ void apply_policy(const Graph& graph, const Policy& policy, std::span<Layer> lay
     }
   }
   if (policy.scheme.is_4_bit) narrow_to_4_bits(graph, policy, layers);
+  if (!policy.is_calibrated) spare_rows_of_logits(graph, layers);
   if (policy.chain_bounded && policy.scheme.dtype == DType::kI8)
     bound_for_chains(graph, policy.sizes, layers);
 }

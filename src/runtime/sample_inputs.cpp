@@ -59,19 +59,30 @@ bool are_modest(const Graph& graph, const Bindings& sizes, const Bindings& given
   });
 }
 
+ValueId beneath_cast(const Graph& graph, ValueId value) {
+  value = graph.beneath_views(value);
+  const Node& producer = graph.producer(value);
+  return producer.as<Cast>() != nullptr ? graph.beneath_views(producer.inputs[0]) : value;
+}
+
 // The size of the smallest table that `input` indexes, if any.
 std::optional<int64_t> table_size(const Graph& graph, ValueId input, const Bindings& sizes) {
   std::optional<int64_t> smallest;
   for (const Node& node : graph.nodes) {
-    if (node.as<Gather>() == nullptr) continue;
-    ValueId indices = graph.beneath_views(node.inputs[1]);
-    if (graph.producer(indices).as<Cast>() != nullptr)
-      indices = graph.beneath_views(graph.producer(indices).inputs[0]);
-    if (indices != input) continue;
+    if (node.as<Gather>() == nullptr || beneath_cast(graph, node.inputs[1]) != input) continue;
     const int64_t size = graph.type(node.inputs[0]).shape[node.as<Gather>()->axis].evaluate(sizes);
     smallest = std::min(smallest.value_or(size), size);
   }
   return smallest;
+}
+
+// The tokens that `input` cuts into sequences, if it is the offsets of a RaggedAttention.
+std::optional<int64_t> tokens_cut_by(const Graph& graph, ValueId input, const Bindings& sizes) {
+  for (const Node& node : graph.nodes) {
+    if (node.as<RaggedAttention>() != nullptr && beneath_cast(graph, node.inputs[3]) == input)
+      return graph.type(node.inputs[0]).shape[2].evaluate(sizes);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -130,6 +141,12 @@ std::vector<Tensor> sample_inputs(const Graph& graph, const Bindings& sizes) {
     if (is_float(input.dtype)) {
       std::ranges::generate(values, [&, normal = std::normal_distribution<double>()]() mutable {
         return normal(random);
+      });
+    } else if (const std::optional<int64_t> tokens = tokens_cut_by(graph, node->output, sizes)) {
+      const int64_t sequences = std::max<int64_t>(std::ssize(values) - 1, 1);
+      std::ranges::generate(values, [&, i = int64_t{0}]() mutable {
+        const int64_t offset = *tokens * i++ / sequences;
+        return static_cast<double>(offset);
       });
     } else if (const std::optional<int64_t> size = table_size(graph, node->output, sizes)) {
       std::ranges::generate(

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from decoders import CONTEXT, TABLE, VOCABULARY, decoder, greedy, logits_of
+from onnx import TensorProto, helper, numpy_helper
 
 import models
 import quench
@@ -170,8 +171,9 @@ def test_a_full_context_is_an_error_that_leaves_the_model_usable(form):
     model = compiled(form)
     assert len(model.generate([1] * (CONTEXT - 2), 3)) == 3
     for length, count in [(CONTEXT - 2, 4), (CONTEXT + 1, 1)]:
-        with pytest.raises(quench.InputError, match=f"context is full: the model takes {CONTEXT}"):
-            model.generate([1] * length, count)
+        for stream in (False, True):
+            with pytest.raises(quench.InputError, match=f"full: the model takes {CONTEXT}"):
+                list(model.generate([1] * length, count, stream=stream))
     assert model.generate([42], 3) == greedy([42], 3)
 
 
@@ -183,6 +185,10 @@ def test_a_full_context_is_an_error_that_leaves_the_model_usable(form):
         (([VOCABULARY],), {}, "knows 0 to 149"),
         (([-1],), {}, "knows 0 to 149"),
         (("Hello",), {}, "tokenizer"),
+        (([1], 2.5), {}, "max_new_tokens is 2.5"),
+        (([1],), {"top_k": 0.9}, "top_k is 0.9"),
+        (([1],), {"cache": np.float16}, "cache is"),
+        (([1], 10**6), {}, "this needs 1000000"),
         (([1.5],), {}, "token ids"),
         (([1], -1), {}, "max_new_tokens"),
         (([1],), {"temperature": float("nan")}, "temperature"),
@@ -193,6 +199,30 @@ def test_a_full_context_is_an_error_that_leaves_the_model_usable(form):
 def test_wrong_arguments_are_named(arguments, settings, message):
     with pytest.raises(quench.Error, match=message):
         compiled().generate(*arguments, **settings)
+
+
+@pytest.mark.parametrize("quant", ["int8", "fp8", "int4"])
+def test_without_data_a_huge_channel_does_not_swamp_the_logits(quant):
+    table = np.random.default_rng(0).standard_normal((5000, 64), np.float32)
+    table[:, 0] = 0
+    offset = np.float32([500] + [0] * 63)
+    nodes = [
+        helper.make_node("Gather", ["table", "input_ids"], ["x"]),
+        helper.make_node("Add", ["x", "offset"], ["shifted"]),
+        helper.make_node("Relu", ["shifted"], ["hidden"]),
+        helper.make_node("Transpose", ["table"], ["head"]),
+        helper.make_node("MatMul", ["hidden", "head"], ["logits"]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "tied",
+        [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "tokens"])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(table, "table"), numpy_helper.from_array(offset, "offset")],
+    )
+    source = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    logits = quench.compile(source, quant=quant, tune="off", target=TARGET)(TEXT)
+    assert snr(logits, np.maximum(table[TEXT] + offset, 0) @ table.T) > 30
 
 
 def test_another_kind_of_model_is_refused():

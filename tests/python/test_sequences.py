@@ -18,6 +18,13 @@ def model():
     return quench.compile(decoder("uncached"), ragged="attention_mask", tune="off", target=TARGET)
 
 
+def test_text_and_a_dict_are_told_what_to_do(model):
+    with pytest.raises(quench.InputError, match="not text"):
+        model(["hello", "a b"])
+    with pytest.raises(quench.InputError, match=r"model\(\*\*inputs\)"):
+        model({"input_ids": SEQUENCES})
+
+
 def test_lists_give_lists(model):
     got = model.run({"input_ids": SEQUENCES, "position_ids": POSITIONS})["logits"]
     assert list(map(len, got)) == list(map(len, SEQUENCES))
@@ -53,6 +60,7 @@ def test_jagged_tensors_give_jagged_tensors(model):
     assert snr(got.values(), EXPECTED) > 90
 
 
+@pytest.mark.filterwarnings("error:.*generated inputs")
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_attention_on_jagged_views_compiles_once_for_any_offsets(is_causal):
     torch = torch_that_exports()
@@ -78,7 +86,8 @@ def test_attention_on_jagged_views_compiles_once_for_any_offsets(is_causal):
         return values
 
     stages = []
-    options = {"strict": True, "tune": "off", "progress": lambda stage, _: stages.append(stage)}
+    tune = "fast" if is_causal and TARGET == "cpu" else "off"
+    options = {"strict": True, "tune": tune, "progress": lambda stage, _: stages.append(stage)}
     fast = torch.compile(program, backend="quench", fullgraph=True, options=options)
     torch.manual_seed(0)
     values, weight = torch.randn(50, 64).to(TARGET), torch.randn(64, 64).to(TARGET) / 8
