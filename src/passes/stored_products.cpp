@@ -113,7 +113,9 @@ class Product {
       return cast(of(a.values, weights, {.zero_point = static_cast<int64_t>(*known)}), kF32);
     const Summing usual;
     const Value excess = a.zero_point + -static_cast<double>(usual.zero_point);
-    return cast(of(a.values, weights, usual), kF32) - excess * weights_met(weights);
+    // Made first, so that the difference joins the product's step and not this one's.
+    const Value correction = excess * weights_met(weights);
+    return cast(of(a.values, weights, usual), kF32) - correction;
   }
 
   // For each result, the sum of the weights that do not fall on padding.
