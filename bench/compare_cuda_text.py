@@ -9,6 +9,7 @@ import argparse
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -155,6 +156,8 @@ def run(arguments: argparse.Namespace) -> None:
     import torch
 
     environment.disable_telemetry()
+    # Such as that --ragged skips nothing.
+    warnings.simplefilter("error", quench.QuenchWarning)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     print(f"Hardware: {torch.cuda.get_device_name()}; {environment.hardware_name()}.", flush=True)

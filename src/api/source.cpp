@@ -21,7 +21,7 @@ bool lies_in(const Tensor& part, const Tensor& whole) {
 }  // namespace
 
 onnx::ImportedModel read_source(const OnnxSource& source, const CompileOptions& options) {
-  onnx::ShapeRequests requests = {{}, options.shapes};
+  onnx::ShapeRequests requests = {{}, options.shapes, options.ragged};
   for (const auto& [symbol, range] : options.dims)
     requests.dims.push_back({symbol, range.low, range.high});
   if (const auto* memory = std::get_if<OnnxInMemory>(&source)) {

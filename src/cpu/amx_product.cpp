@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "cpu/kernels.h"
+#include "cpu/panels.h"
 #include "ir/chain_bounds.h"
 
 namespace quench::cpu {
@@ -86,6 +87,7 @@ void AmxProduct::run(const Launch& launch) const {
   launch.pool.parallel_for(
       parts_.boxes.count() * parts_.column_parts,
       [&](int64_t index, int thread) { run_task(launch, index, launch.scratch[thread]); });
+  release_tiles(setup_.microkernel);
 }
 
 std::span<const std::byte> AmxProduct::weights_of(const Launch& launch, int64_t first,

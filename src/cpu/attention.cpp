@@ -57,6 +57,7 @@ class AttentionKernel : public BoundKernel {
       tiles_.run(launch, products.load(launch.inputs, task / parts_, 0, products.keys(), scratch),
                  task / parts_ * rows_per_head_ + first, count, masks, scratch);
     });
+    products.finish();
   }
 
  private:

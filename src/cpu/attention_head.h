@@ -45,6 +45,8 @@ class HeadProducts {
   // sums = weights v; after the first block of keys, sums += weights v. They are padded likewise.
   // The weights may be overwritten.
   virtual void mix(const Head& head, Rows weights, const Block& part, Rows sums) const = 0;
+  // For the caller's thread, at the end of a step.
+  virtual void finish() const {}
 
  protected:
   StridedRows q_;

@@ -95,6 +95,8 @@ class PairProducts : public HeadProducts {
         part.rows, width_);
   }
 
+  void finish() const override { release_tiles(microkernel_); }
+
  private:
   int64_t key_bytes(int64_t count) const {
     return round_up(count, kPanelColumns) * depth_ * kHalfBytes;

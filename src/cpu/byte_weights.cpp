@@ -1,5 +1,6 @@
 #include "cpu/byte_weights.h"
 
+#include "cpu/panels.h"
 #include "ir/chain_bounds.h"
 
 #if defined(__x86_64__)
@@ -67,6 +68,7 @@ Tensor column_starts(const Tensor& panels, const Microkernel& kernel, int64_t ze
                        .c = starts.mutable_data() + panel * kLineBytes,
                        .accumulate = true});
   }
+  release_tiles(kernel);
   for (uint32_t& start : starts.mutable_elements<uint32_t>()) start = 0 - start;
   return starts;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/stopwatch.h"
+#include "cpu/panels.h"
 
 namespace quench::cpu {
 namespace {
@@ -39,6 +40,7 @@ double placed_tile_gmacs(const Microkernel& kernel, uint32_t excess, std::vector
     for (int call = 0; call < kCalls; ++call) tile(args);
     seconds.push_back(stopwatch.seconds());
   }
+  release_tiles(kernel);
   std::ranges::sort(seconds);
   const int64_t terms = kernel.arithmetic == Arithmetic::kPairs ? depth / 2 : depth;
   return static_cast<double>(terms * kCalls * kernel.rows * kernel.panels * kPanelColumns) /

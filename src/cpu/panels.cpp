@@ -47,6 +47,12 @@ void multiply_columns(const Microkernel& kernel, TileArgs args, int64_t rows, in
   }
 }
 
+void release_tiles([[maybe_unused]] const Microkernel& kernel) {
+#if defined(__x86_64__)
+  if (kernel.isa == Isa::kAmx) asm volatile("tilerelease");
+#endif
+}
+
 void pack_panels(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
                  std::byte* panels, int64_t panel_stride) {
   for (int64_t done = 0; done < block.columns; done += kPanelColumns, panels += panel_stride) {

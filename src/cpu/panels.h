@@ -25,6 +25,10 @@ void multiply_panels(const Microkernel& kernel, TileArgs args, int64_t rows, int
 // The same for all `columns` of the panels at args.b.
 void multiply_columns(const Microkernel& kernel, TileArgs args, int64_t rows, int64_t columns);
 
+// Leaves this thread's AMX tiles unconfigured, if `kernel` uses them. The caller's thread may go on
+// into ONNX Runtime, which takes any configuration of the same widths for its own, and then faults.
+void release_tiles(const Microkernel& kernel);
+
 // Copies floats into panels that lie `panel_stride` bytes apart, and pads the last with zeros.
 void pack_panels(const StridedRows& source, StridedRows::Inputs inputs, const Block& block,
                  std::byte* panels, int64_t panel_stride);

@@ -124,6 +124,7 @@ class RaggedKernel : public BoundKernel {
         tiles_.run(launch, keys, row, count, PaddedMasks(masks_, launch.inputs, place), scratch);
       }
     });
+    tiles_.products().finish();
   }
 
  private:

@@ -109,6 +109,31 @@ void relate_decoder_sizes(const GraphProto& graph, ModelInputs& model) {
   if (!has_room && mask[1] != tokens[1]) relate(mask[1], first[token_axis(first)] + tokens[1]);
 }
 
+// An exporter that sees no need for them to be equal leaves these inputs sizes of their own.
+void relate_to_tokens(const std::string& mask, ModelInputs& model) {
+  const auto follows_tokens = [&](const Input& input) {
+    return input.name == mask || input.name == "token_type_ids";
+  };
+  const auto tokens = std::ranges::find_if(model.inputs, [&](const Input& input) {
+    return !follows_tokens(input) && input.shape.size() >= 2;
+  });
+  const auto is_free = [&](const Dim& size) {
+    return size.symbol_name() != nullptr &&
+           std::ranges::count(model.ranges, *size.symbol_name(), &SymbolRange::symbol) == 0 &&
+           std::ranges::none_of(model.inputs, [&](const Input& other) {
+             return !follows_tokens(other) && std::ranges::count(other.shape, size) > 0;
+           });
+  };
+  if (tokens == model.inputs.end()) return;
+  // Features may have their channels ahead of their positions.
+  const size_t axes = tokens->shape.size() == 2 ? 2 : 1;
+  for (Input& input : model.inputs) {
+    for (size_t axis = 0; follows_tokens(input) && input.shape.size() == 2 && axis < axes; ++axis) {
+      if (is_free(input.shape[axis])) input.shape[axis] = tokens->shape[axis];
+    }
+  }
+}
+
 }  // namespace
 
 ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests) {
@@ -143,6 +168,7 @@ ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests
     }
   }
   relate_decoder_sizes(graph.proto, result);
+  if (!requests.mask.empty()) relate_to_tokens(requests.mask, result);
   return result;
 }
 

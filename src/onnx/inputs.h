@@ -11,6 +11,8 @@ struct ShapeRequests {
   // A range of one size makes the symbol a constant.
   std::vector<SymbolRange> dims;
   std::map<std::string, Extents> shapes;
+  // The mask of a ragged batch, whose sizes are those of the tokens whatever the file calls them.
+  std::string mask = {};
 };
 
 struct ModelInputs {

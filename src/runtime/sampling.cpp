@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "base/fail.h"
 
@@ -37,16 +38,34 @@ void keep_nucleus(std::vector<Choice>& choices, double share) {
   }
 }
 
-// Or the first NaN. Few blocks hold a new record, and the test for that is vectorized.
+constexpr size_t kBlock = 128;
+
+// Whether all of a whole block are at most `limit`.
+bool is_below(const float* block, float limit) {
+  using Floats = float __attribute__((vector_size(16)));
+  using Masks = int32_t __attribute__((vector_size(16)));
+  Masks below = {-1, -1, -1, -1};
+#pragma GCC unroll 32
+  for (size_t i = 0; i < kBlock; i += 4) {
+    Floats four;
+    std::memcpy(&four, block + i, sizeof(four));
+    below &= four <= limit;
+  }
+  return (below[0] & below[1] & below[2] & below[3]) != 0;
+}
+
+// Or the first NaN. Few blocks hold a new record.
 size_t likeliest(std::span<const float> logits) {
-  constexpr size_t kBlock = 128;
+  constexpr size_t kAhead = 1024;
+  constexpr size_t kLine = 16;
   size_t best = 0;
   for (size_t first = 0; first < logits.size(); first += kBlock) {
     const size_t end = std::min(first + kBlock, logits.size());
-    const float largest = logits[best];
-    unsigned behind = 0;
-    for (size_t i = first; i < end; ++i) behind += logits[i] <= largest ? 1 : 0;
-    for (size_t i = first; i < end && behind < end - first; ++i) {
+    // A GPU may have just written them, and the CPU's own prefetching stops at each page.
+    for (size_t i = first + kAhead; i < std::min(end + kAhead, logits.size()); i += kLine)
+      __builtin_prefetch(&logits[i]);
+    if (end - first == kBlock && is_below(&logits[first], logits[best])) continue;
+    for (size_t i = first; i < end; ++i) {
       if (std::isnan(logits[i])) return i;
       if (logits[i] > logits[best]) best = i;
     }

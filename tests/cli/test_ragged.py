@@ -109,6 +109,16 @@ def test_an_encoder_computes_only_its_real_tokens(quench, tmp_path, spelling):
         }
 
 
+def test_a_mask_may_name_its_sizes_in_its_own_way(quench, tmp_path):
+    model = encoders.text_encoder(encoders.Dynamo()).model
+    (mask,) = (x for x in model.graph.input if x.name == "attention_mask")
+    for size, name in zip(mask.type.tensor_type.shape.dim, ("rows", "columns"), strict=True):
+        size.dim_param = name
+    compiled, warnings = compiled_with_warnings(quench, tmp_path, model)
+    assert warnings == []
+    assert rows_of_products(quench, tmp_path, compiled, "right") == {10}
+
+
 @pytest.mark.parametrize("spelling", [encoders.Dynamo, Causal])
 def test_a_gpu_fills_its_tokens_up_to_a_multiple(quench, tmp_path, spelling):
     model = encoders.text_encoder(spelling()).model

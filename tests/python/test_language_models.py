@@ -1,5 +1,7 @@
 """Hugging Face causal models with seeded weights, against their own generate()."""
 
+import warnings
+
 import pytest
 
 import quench
@@ -37,6 +39,21 @@ pytestmark = [
 def module_of(family):
     config = transformers.AutoConfig.for_model(family, **SIZES, **FAMILIES[family])
     return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
+def test_an_encoder_skips_its_padding(family):
+    config = transformers.AutoConfig.for_model(family, **SIZES, intermediate_size=96)
+    module = transformers.AutoModel.from_config(config).eval()
+    is_real = torch.arange(9) < torch.tensor([[9], [2], [5]])
+    inputs = {"input_ids": torch.randint(2, 99, (3, 9)), "attention_mask": is_real.long()}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*takes only tokens=0..48")
+        model = quench.compile(module, inputs, ragged="attention_mask", tune="off", target=TARGET)
+    got = model(**inputs)[0]
+    assert snr(got[is_real], module(**inputs)[0][is_real]) > 80
+    assert not got[~is_real].any()
+    assert snr(model(**{name: x[:1] for name, x in inputs.items()})[0], got[:1]) > 80
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -29,6 +29,8 @@ class Names:
     # The least and the greatest of open sizes: by an input's index and an axis, and then by name.
     limits: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The places of each open size.
+    equal: list[list[tuple[int, int]]] = field(default_factory=list)
     # Names for open sizes, by an input's index and an axis.
     sizes: dict[tuple[int, int], str] = field(default_factory=dict)
 
@@ -253,6 +255,10 @@ def _named(model: Any, names: Names) -> bytes:
         output.name = name
         output.ClearField("type")
     del graph.value_info[:]
+    for places in names.equal:
+        first, *others = (graph.input[i].type.tensor_type.shape.dim[axis] for i, axis in places)
+        for size in others:
+            size.CopyFrom(first)
     _name_sizes(graph.input, names.sizes)
     for (index, axis), (low, high) in names.limits.items():
         name = graph.input[index].type.tensor_type.shape.dim[axis].dim_param

@@ -205,12 +205,13 @@ def _export(
                 continue
             sizes.check_ones([x for x in found if _size_in(tensors, x) > 1], tensors, agrees)
             names.limits = {size.places[0]: (size.low, size.high) for size in found}
+            names.equal = [size.places for size in found]
             return export.translate(program, names), None
         except UnsupportedError as error:
             raise UnsupportedError(f"the module cannot be compiled: {error}") from None
         except Exception as error:  # the module's own code runs here, and may raise anything
             failure = error
-    names.limits = {}
+    names.limits, names.equal = {}, []
     try:
         onnx = export.trace(flat, tensors, names)
     except Exception as error:

@@ -106,12 +106,30 @@ def check_ones(
     examples: Sequence[torch.Tensor],
     agrees: Callable[[Sequence[torch.Tensor]], bool],
 ) -> None:
-    """Rules out the size 1 where the module treats it apart, which the exporter never sees."""
-    for size in sizes:
-        if size.low > 1 or size.example == 1:
-            continue
+    """Rules out the size 1 where the module treats it apart, which the exporter never sees.
+
+    Sizes that can be 1 only together, such as the batches of tokens and of their mask, become one.
+    """
+
+    def agrees_at_one(group: Sequence[OpenSize]) -> bool:
         cut = list(examples)
-        for index, axis in size.places:
+        for index, axis in {place for size in group for place in size.places}:
             cut[index] = cut[index].narrow(axis, 0, 1)
-        if not agrees(cut):
+        return agrees(cut)
+
+    for size in sizes:
+        if size.low > 1 or size.example == 1 or agrees_at_one([size]):
+            continue
+        alike = [
+            other
+            for other in sizes
+            if (other.example, other.places[0][1]) == (size.example, size.places[0][1])
+            and other.low <= 1
+        ]
+        if len(alike) == 1 or not agrees_at_one(alike):
             size.low = 2
+            continue
+        places = sorted({place for other in alike for place in other.places})
+        high = min(other.high for other in alike)
+        for other in alike:
+            other.places, other.high = places, high
