@@ -37,7 +37,7 @@ fi
 # Some tests make calls that the driver must refuse, and one fills gigabytes. The kernels named
 # nvjet are cuBLASLt's, in one of which racecheck finds a hazard.
 for tool in memcheck racecheck synccheck; do
-  in_shards compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
+  compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
     --kernel-name-exclude kns=nvjet \
     "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='-*OutOfMemory*:*Billion*'
 done

@@ -24,7 +24,7 @@ std::string literal(double value, DType dtype) {
 
 std::string value(int instruction) { return fmt::format("v{}", instruction); }
 
-// Instruction i gives the variable v<i>. For a narrow float, that is u<i> rounded.
+// Instruction i gives the variable v<i>. For a narrow float, that is w<i> rounded.
 class Generator {
  public:
   Generator(const StepRequest& request, bool is_flat)
@@ -63,11 +63,11 @@ class Generator {
     Reading line = expression(i);
     const bool is_rounded = is_narrow_float(dtype);
     line.code = fmt::format("    const {} {}{} = {};\n", computed_type(dtype),
-                            is_rounded ? 'u' : 'v', i, line.code);
+                            is_rounded ? 'w' : 'v', i, line.code);
     if (is_rounded && std::holds_alternative<Op>(at(i).action)) {
-      line.code += fmt::format("    const f32 v{0} = rounded<{1}>(u{0});\n", i, name_of(dtype));
+      line.code += fmt::format("    const f32 v{0} = rounded<{1}>(w{0});\n", i, name_of(dtype));
     } else if (is_rounded) {
-      line.code += fmt::format("    const f32 v{0} = u{0};\n", i);
+      line.code += fmt::format("    const f32 v{0} = w{0};\n", i);
     }
     return lines_.emplace_back(std::move(line));
   }
@@ -111,7 +111,7 @@ class Generator {
   // Storing rounds and saturates, and converts two elements at once.
   std::string stored(int i) const {
     const Instruction& instruction = at(i);
-    if (is_narrow_float(instruction.dtype)) return fmt::format("u{}", i);
+    if (is_narrow_float(instruction.dtype)) return fmt::format("w{}", i);
     const bool is_byte_of_whole =
         instruction.as<Cast>() != nullptr && is_integer(instruction.dtype) &&
         size_of(instruction.dtype) == 1 && shortcuts_[instruction.arguments[0]].is_whole;

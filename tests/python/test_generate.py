@@ -57,7 +57,9 @@ def test_the_cache_grows_while_decoding(form):
 @pytest.mark.parametrize("form", ["plain", "grouped", "merged"])
 def test_generated_inputs_fit_a_decoder(form, tmp_path):
     assert quench.compile(decoder(form), target=TARGET).generate([42], 3) == greedy([42], 3)
-    quench.compile(decoder(form), target="cuda:sm_90", tune="off").save(tmp_path / "gpu.qnch")
+    quench.compile(decoder(form), target="cuda:sm_90", tune="off", quant="int8").save(
+        tmp_path / "gpu.qnch"
+    )
 
 
 def test_a_saved_model_generates_and_stores_tied_embeddings_once(tmp_path):
@@ -111,7 +113,9 @@ def test_a_merged_decoder_is_quantized_and_stores_its_weights_once(tmp_path, qua
     assert np.mean(logits.argmax(1) == tokens) >= 0.9
     model.save(tmp_path / "merged.qnch")
     assert quench.load(tmp_path / "merged.qnch").generate(PROMPTS[0], 40) == tokens
-    compiled(quant=quant).save(tmp_path / "plain.qnch")
+    # A file for a GPU holds kernels too.
+    for form in ("merged", "plain"):
+        quench.compile(decoder(form), tune="off", quant=quant).save(tmp_path / f"{form}.qnch")
     merged, plain = ((tmp_path / f"{form}.qnch").stat().st_size for form in ("merged", "plain"))
     # The second branch's text takes 35 kB, and its weights would take more than 40 in any scheme.
     assert merged < plain + 45_000

@@ -99,6 +99,7 @@ def _making_dense() -> Iterator[None]:
 
 
 def _as_onnx(q: Any, k: Any, v: Any, offsets: Any, scale: float, is_causal: bool) -> Any:
+    # Its result is on the CPU, wherever its operands are.
     return torch.onnx.ops.symbolic(
         "quench::RaggedAttention",
         (q, k, v, offsets),
@@ -106,7 +107,7 @@ def _as_onnx(q: Any, k: Any, v: Any, offsets: Any, scale: float, is_causal: bool
         dtype=q.dtype,
         shape=(*q.shape[:2], v.shape[2]),
         version=1,
-    )
+    ).to(q.device)
 
 
 def has_nested_values(graph: torch.fx.GraphModule) -> bool:
