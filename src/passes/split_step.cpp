@@ -1,5 +1,7 @@
 #include "passes/split_step.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
