@@ -1,10 +1,12 @@
 // If.
 #include "base/fail.h"
 #include "ir/compose.h"
+#include "ir/decoder_inputs.h"
 #include "ir/match.h"
 #include "ir/regions.h"
 #include "ir/run_time_sizes.h"
 #include "ir/symbols.h"
+#include "onnx/inputs.h"
 #include "onnx/scope.h"
 
 namespace quench::onnx {
@@ -91,13 +93,37 @@ class IfTranslation {
       return Guesses::search([&](Guesses& guesses) {
         auto region = std::make_unique<Region>(scope_.builder());
         const auto capture = [&](Value outer) { return region->capture(outer); };
-        Items results = scope_.inner(region->builder(), capture, guesses).translate(graph, {});
+        Scope inner = scope_.inner(region->builder(), capture, guesses);
+        if (&graph == &then_graph_) relate_mask_to_past(inner);
+        Items results = inner.translate(graph, {});
         return Branch{std::move(region), std::move(results), {}};
       });
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kInvalidModel && error.code() != ErrorCode::kInvalidInput)
         throw;
       return {{}, {}, error};
+    }
+  }
+
+  // In the half of a merged decoder that has a past, the mask covers that and the new tokens. With
+  // a length of its own, it would hide the attention.
+  void relate_mask_to_past(Scope& inner) const {
+    const Input* chooser = beneath_views(condition_).as<Input>();
+    if (chooser == nullptr || has_room_in_past(then_graph_.proto)) return;
+    const Graph& graph = scope_.builder().graph();
+    const std::optional<DecoderInputs> decoder = find_decoder_inputs(graph);
+    if (!decoder || !decoder->uses_cache || !decoder->mask || decoder->pasts.empty()) return;
+    const std::vector<const Node*> nodes = graph.inputs();
+    const auto input = [&](size_t index) -> const Input& { return *nodes[index]->as<Input>(); };
+    const Input& mask = input(*decoder->mask);
+    const Dim& tokens = input(decoder->tokens).shape[1];
+    const Shape& past = input(decoder->pasts[0]).shape;
+    if (chooser != &input(*decoder->uses_cache) || mask.shape[1] == tokens) return;
+    // The scope keeps a view of the name, so it takes the file's.
+    for (const ValueInfoProto& info : scope_.library().main_graph().proto.inputs) {
+      if (info.name != mask.name) continue;
+      inner.define(info.name, reshape(inner.find(info.name).values[0],
+                                      {mask.shape[0], past[token_axis(past)] + tokens}));
     }
   }
 

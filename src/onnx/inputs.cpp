@@ -102,11 +102,9 @@ void relate_decoder_sizes(const GraphProto& graph, ModelInputs& model) {
   if (!decoder->mask) return;
   Shape& mask = inputs[*decoder->mask].shape;
   relate(mask[0], tokens[0]);
-  // These may be given a past that is partly or wholly unused.
-  const bool has_room =
-      decoder->uses_cache ||
-      std::ranges::count(graph.nodes, "GroupQueryAttention", &NodeProto::op_type) > 0;
-  if (!has_room && mask[1] != tokens[1]) relate(mask[1], first[token_axis(first)] + tokens[1]);
+  // One half of a merged model ignores the past that it is given.
+  if (!decoder->uses_cache && !has_room_in_past(graph) && mask[1] != tokens[1])
+    relate(mask[1], first[token_axis(first)] + tokens[1]);
 }
 
 // An exporter that sees no need for them to be equal leaves these inputs sizes of their own.
@@ -135,6 +133,10 @@ void relate_to_tokens(const std::string& mask, ModelInputs& model) {
 }
 
 }  // namespace
+
+bool has_room_in_past(const GraphProto& decoder) {
+  return std::ranges::count(decoder.nodes, "GroupQueryAttention", &NodeProto::op_type) > 0;
+}
 
 ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests) {
   Symbols symbols;

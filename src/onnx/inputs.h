@@ -5,6 +5,7 @@
 
 namespace quench::onnx {
 
+struct GraphProto;
 struct LoadedGraph;
 
 struct ShapeRequests {
@@ -20,6 +21,9 @@ struct ModelInputs {
   std::vector<SymbolRange> ranges;
   std::vector<std::string> frozen;
 };
+
+// Whether it may be given a past that is partly unused.
+bool has_room_in_past(const GraphProto& decoder);
 
 // Inputs that have an initializer are frozen as constants, unless a shape is requested.
 ModelInputs model_inputs(const LoadedGraph& graph, const ShapeRequests& requests);

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from decoders import CONTEXT, TABLE, VOCABULARY, decoder, greedy, logits_of
+from decoders import CONTEXT, LAYERS, TABLE, VOCABULARY, decoder, greedy, logits_of
 from onnx import TensorProto, helper, numpy_helper
 
 import models
@@ -39,6 +39,10 @@ def test_each_form_continues_prompts_of_different_lengths(form, note):
     with pytest.warns(quench.QuenchWarning, match=note) if note else contextlib.nullcontext():
         assert model.generate(PROMPTS, 20) == [greedy(prompt, 20) for prompt in PROMPTS]
     assert model.generate(PROMPTS[0], 3) == greedy(PROMPTS[0], 3)
+
+
+def test_both_halves_of_a_merged_decoder_have_fused_attention():
+    assert sum("attention" in step.ops for step in compiled("merged").steps()) == 2 * LAYERS
 
 
 @pytest.mark.parametrize("form", ["plain", "grouped", "merged"])
