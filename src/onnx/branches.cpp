@@ -94,7 +94,7 @@ class IfTranslation {
         auto region = std::make_unique<Region>(scope_.builder());
         const auto capture = [&](Value outer) { return region->capture(outer); };
         Scope inner = scope_.inner(region->builder(), capture, guesses);
-        if (&graph == &then_graph_) relate_mask_to_past(inner);
+        relate_mask(graph, inner);
         Items results = inner.translate(graph, {});
         return Branch{std::move(region), std::move(results), {}};
       });
@@ -105,11 +105,11 @@ class IfTranslation {
     }
   }
 
-  // In the half of a merged decoder that has a past, the mask covers that and the new tokens. With
-  // a length of its own, it would hide the attention.
-  void relate_mask_to_past(Scope& inner) const {
+  // A merged decoder's mask covers the new tokens, and in the first half the past too. With a
+  // length of its own, it would hide the attention.
+  void relate_mask(const LoadedGraph& half, Scope& inner) const {
     const Input* chooser = beneath_views(condition_).as<Input>();
-    if (chooser == nullptr || has_room_in_past(then_graph_.proto)) return;
+    if (chooser == nullptr || has_room_in_past(half.proto)) return;
     const Graph& graph = scope_.builder().graph();
     const std::optional<DecoderInputs> decoder = find_decoder_inputs(graph);
     if (!decoder || !decoder->uses_cache || !decoder->mask || decoder->pasts.empty()) return;
@@ -119,11 +119,11 @@ class IfTranslation {
     const Dim& tokens = input(decoder->tokens).shape[1];
     const Shape& past = input(decoder->pasts[0]).shape;
     if (chooser != &input(*decoder->uses_cache) || mask.shape[1] == tokens) return;
+    const Dim length = &half == &then_graph_ ? past[token_axis(past)] + tokens : tokens;
     // The scope keeps a view of the name, so it takes the file's.
     for (const ValueInfoProto& info : scope_.library().main_graph().proto.inputs) {
       if (info.name != mask.name) continue;
-      inner.define(info.name, reshape(inner.find(info.name).values[0],
-                                      {mask.shape[0], past[token_axis(past)] + tokens}));
+      inner.define(info.name, reshape(inner.find(info.name).values[0], {mask.shape[0], length}));
     }
   }
 
