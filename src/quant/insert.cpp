@@ -2,8 +2,10 @@
 
 #include <numeric>
 
+#include "base/narrow_floats.h"
 #include "ir/compose.h"
 #include "ir/rebuild.h"
+#include "quant/bounded_rows.h"
 #include "quant/pairs.h"
 
 namespace quench {
@@ -72,7 +74,15 @@ class Inserter {
     } else {
       x = smoothed(x, {}, rounded.factors);
     }
-    if (layer.scaling == Scaling::kRunTime) {
+    const bool may_bound =
+        layer.scaling == Scaling::kRunTime && dtype == DType::kE4M3 && node.as<MatMul>() != nullptr;
+    Value scales;
+    if (const Value bounds = may_bound ? row_bounds(x) : Value()) {
+      // Quantize would divide each element by its row's scale, which is slow in an epilogue.
+      scales = bounds / Float8::kLargest + RowScale::kSmallest;
+      const Encoding plain = {dtype};
+      x = dequantized(quantized(x * (filled(scales, 1) / scales), plain), plain);
+    } else if (layer.scaling == Scaling::kRunTime) {
       const bool has_zero_points = dtype == DType::kU8 && !layer.is_chain_bounded();
       x = node.as<Conv>() != nullptr ? rounded_by_samples(x, dtype)
           : has_zero_points          ? rounded_by_row_ranges(x)
@@ -80,7 +90,8 @@ class Inserter {
     }
     if (layer.group > 0 && layer.rounds_blocks && exact_div(x.dim(-1), GroupedMatMul::kBlock))
       x = rounded_by_blocks(x);
-    const Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
+    Value result = b.add(node.op, {x, dequantized_weights(b, rounded.weights)});
+    if (scales) result = result * scales;
     return rounded.bias.empty() ? result : result + row_constant(b, rounded.bias);
   }
 
