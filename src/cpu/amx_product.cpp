@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kBoxBytes = 512 << 10;
 constexpr int64_t kFewWeights = 512 << 10;
 constexpr int64_t kMostRows = 1024;
+constexpr double kLeastTaskCycles = 30e3;
+constexpr int64_t kMostPieces = 4;
 // What a step fetches of the next one's weights.
 constexpr size_t kMostAhead = 192 << 10;
 
@@ -78,15 +80,31 @@ AmxProduct::Partition AmxProduct::partition(const Geometry& geometry, int thread
   }
   const int64_t most_rows =
       std::clamp<int64_t>(kBoxBytes / std::max<int64_t>(depth_, 1), 7 * kernel.rows, kMostRows);
-  return {unit, best, ceil_div(units, best) * unit * depth_ <= kFewWeights,
-          Boxes(geometry, most_rows, workers / best)};
+  // A core that shares its units with another machine's is up to twice as slow. So a long part is
+  // cut into tasks, of which others can take the last.
+  const int64_t row_parts = workers / best;
+  const int64_t part_units = ceil_div(units, best);
+  const int64_t pieces =
+      workers == 1 ? 1
+                   : std::clamp<int64_t>(static_cast<int64_t>(cycles(best) / kLeastTaskCycles), 1,
+                                         kMostPieces);
+  if (part_units * unit * depth_ <= kFewWeights) {
+    // A box has more than one tile of rows.
+    const int64_t most = geometry.outputs() / row_parts / (3 * kernel.rows / 2);
+    return {unit, best, true,
+            Boxes(geometry, most_rows, row_parts * std::clamp<int64_t>(most, 1, pieces))};
+  }
+  // Each piece gathers its windows again.
+  const int64_t blocks = part_units * unit / (geometry.taps() > 1 ? 128 : 64);
+  return {unit, best, false, Boxes(geometry, most_rows, row_parts),
+          std::clamp<int64_t>(std::min(blocks, part_units), 1, pieces)};
 }
 
 void AmxProduct::run(const Launch& launch) const {
   if (columns_ == 0) return;
-  launch.pool.parallel_for(
-      parts_.boxes.count() * parts_.column_parts,
-      [&](int64_t index, int thread) { run_task(launch, index, launch.scratch[thread]); });
+  launch.pool.parallel_for(parts_.tasks(), [&](int64_t index, int thread) {
+    run_task(launch, index, launch.scratch[thread]);
+  });
   release_tiles(setup_.microkernel);
 }
 
@@ -111,20 +129,23 @@ AmxProduct::Upcoming AmxProduct::spread(std::span<const std::byte> memory, int64
 
 void AmxProduct::run_task(const Launch& launch, int64_t index, std::byte* scratch) const {
   const int64_t boxes = parts_.boxes.count();
-  const auto [first_unit, units] =
-      even_part(ceil_div(columns_, parts_.unit), parts_.column_parts, index / boxes);
-  const int64_t first = first_unit * parts_.unit;
+  const int64_t part = index / parts_.pieces / boxes;
+  const auto [part_start, part_units] =
+      even_part(ceil_div(columns_, parts_.unit), parts_.column_parts, part);
+  const auto [first_unit, units] = even_part(part_units, parts_.pieces, index % parts_.pieces);
+  const int64_t first = (part_start + first_unit) * parts_.unit;
   const int64_t end = std::min(first + units * parts_.unit, columns_);
-  const Box box = parts_.boxes[index % boxes];
+  const Box box = parts_.boxes[index / parts_.pieces % boxes];
   Task task = {launch, scratch, box, a_.prepare(launch, box, scratch + a_offset_), {}};
 
-  const int64_t tasks = boxes * parts_.column_parts;
-  if ((index + 1) % ceil_div(tasks, launch.pool.threads()) == 0) {
+  if ((index + 1) % ceil_div(parts_.tasks(), launch.pool.threads()) == 0) {
     // The next step is taken to share out its columns as this one does.
     const size_t share = launch.next_weights.size() / parts_.column_parts;
-    task.later = launch.next_weights.subspan(share * (index / boxes), std::min(share, kMostAhead));
+    task.later = launch.next_weights.subspan(share * part, std::min(share, kMostAhead));
   } else if (!parts_.has_few_weights) {
-    task.later = weights_of(launch, first, std::min(first + column_step_, end));
+    const int64_t next = (index + 1) % parts_.pieces != 0 ? end : part_start * parts_.unit;
+    task.later =
+        weights_of(launch, next, std::min(next + std::min(column_step_, end - first), columns_));
   }
   const int64_t group_columns = columns_ / groups_;
   for (int64_t column = first; column < end; column += group_columns)

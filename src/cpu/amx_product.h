@@ -26,6 +26,10 @@ class AmxProduct : public BoundKernel {
     // Whether a part's weights are so few that each tile of rows meets all before the next is made.
     bool has_few_weights;
     Boxes boxes;
+    // The tasks into which a part's columns are cut, for each box.
+    int64_t pieces = 1;
+
+    int64_t tasks() const { return boxes.count() * column_parts * pieces; }
   };
 
   // Memory that is prefetched, a few lines with each step of the sums.

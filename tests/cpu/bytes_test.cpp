@@ -127,6 +127,16 @@ TEST(ByteProduct, TakesAnySizesAndZeroPoint) {
   });
 }
 
+// On AMX, each thread's share of these is cut into several tasks: by rows, and by columns.
+TEST(ByteProduct, TakesLongSharesOfRowsOrColumns) {
+  for (const Extents& sizes : {Extents{4500, 64, 40}, Extents{9, 4200, 490}}) {
+    for_each_draw(1, [&](Builder& b, Draw& draw) {
+      const Value x = input(b, {sizes[0], sizes[1]}, kU8);
+      expect_exact(draw, b.add(MatMul{}, {x, byte_weights(b, draw, {sizes[1], sizes[2]})}), 128);
+    });
+  }
+}
+
 // Constant rows and columns are parallel, so each chain's sum is the product of its norms. Rows of
 // every value, a tile of each, then cross each limit of 16 bits from just below to just above it.
 TEST(ByteProduct, IsExactOnBothSidesOfEveryChainsLimit) {
