@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <random>
 
-#include "base/stopwatch.h"
 #include "cpu/ceilings.h"
 #include "cpu/chain_lengths.h"
 #include "ir/compose.h"
@@ -48,9 +47,12 @@ struct ProductShape {
 Plan plan_of_products(const ProductShape& shape, bool is_int8) {
   Builder b;
   const Value x = b.add(Input{"x", DType::kF32, {shape.rows, shape.depth}});
-  const Tensor weights = random_floats({shape.depth, shape.columns});
+  Tensor weights = random_floats({shape.depth, shape.columns});
   const Value bias = b.constant(random_floats({shape.columns}));
   for (int64_t bytes = 0; bytes < kColdBytes; bytes += weights.size() * (is_int8 ? 1 : 4)) {
+    // Equal weights would be stored once, and multiplied once.
+    const std::span<float> elements = weights.mutable_elements<float>();
+    std::ranges::rotate(elements, elements.begin() + 1);
     Value y = matmul(x, b.constant(weights.clone())) + bias;
     if (shape.has_gelu) y = b.add(Gelu{}, {y});
     b.output(std::to_string(bytes), map(ScalarOp::kCopy, slice(y, {0, 0, 1})));
@@ -58,7 +60,10 @@ Plan plan_of_products(const ProductShape& shape, bool is_int8) {
   Graph graph = b.finish();
   if (is_int8) {
     Quantization quantization = {find_layers(graph)};
-    apply_policy(graph, {kSchemes[0], target_named("cpu").chain_bounded}, quantization.layers);
+    const bool has_chains = target_named("cpu").chain_bounded;
+    apply_policy(graph, {kSchemes[0], has_chains}, quantization.layers);
+    // As in the middle of a model: a small first layer would keep the full range.
+    for (Layer& layer : quantization.layers) layer.suits_chains = has_chains;
     round_layers(graph, nullptr, {}, quantization);
     graph = insert_quantization(graph, quantization);
   }
@@ -70,24 +75,20 @@ void time_product(benchmark::State& state, const ProductShape& shape, bool is_in
   const std::vector<Tensor> inputs = {random_floats({shape.rows, shape.depth})};
   const Choices untuned;
   Runner runner(plan, untuned, 1);
-  std::vector<StepRun> products;
-  runner.set_hook([&](const StepRun& run) {
-    run.run();
-    if (run.step().definition->program.anchor) products.push_back(run);
-  });
   runner.run(inputs);
-  const Stopwatch stopwatch;
-  size_t next = 0;
-  for ([[maybe_unused]] const auto iteration : state) {
-    products[next++ % products.size()].run();
-  }
+  double seconds = 0;
+  int64_t products = 0;
+  runner.set_hook([&](const StepRun& run) {
+    if (!run.step().definition->program.anchor) return run.run();
+    seconds += run.seconds();
+    if (products++ == 0) state.SetLabel(run.step().candidates[0].name);
+  });
+  for ([[maybe_unused]] const auto iteration : state) runner.run(inputs);
   const double rate =
-      static_cast<double>(state.iterations() * shape.rows * shape.depth * shape.columns) /
-      stopwatch.seconds() / 1e9;
+      static_cast<double>(products * shape.rows * shape.depth * shape.columns) / seconds / 1e9;
   state.counters["GMAC/s"] = rate;
   state.counters["%ceiling"] =
       100 * rate / ceiling_gmacs(cpu::best_isa(), is_int8 ? DType::kI8 : DType::kF32);
-  state.SetLabel(products[0].step().candidates[0].name);
 }
 
 template <class Measure>
@@ -145,11 +146,9 @@ void register_all() {
     for (const ProductShape& shape : kShapes) {
       const std::string name = fmt::format("product/{}/{}/{}x{}x{}", precision, shape.name,
                                            shape.rows, shape.depth, shape.columns);
-      const int64_t iterations =
-          std::max<int64_t>(30'000'000'000 / (shape.rows * shape.depth * shape.columns), 1);
       benchmark::RegisterBenchmark(name.c_str(), time_product, shape, is_int8)
-          ->Iterations(iterations)
-          ->Unit(benchmark::kMicrosecond);
+          ->Iterations(3)
+          ->Unit(benchmark::kMillisecond);
     }
   }
 }
