@@ -34,10 +34,19 @@ if ! command -v compute-sanitizer >/dev/null; then
   echo "skipped, as it is not on the PATH: compute-sanitizer, of NVIDIA's CUDA toolkit"
   exit
 fi
-# Some tests make calls that the driver must refuse, and one fills gigabytes. The kernels named
-# nvjet are cuBLASLt's, in one of which racecheck finds a hazard.
-for tool in memcheck racecheck synccheck; do
-  compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 \
-    --kernel-name-exclude kns=nvjet \
-    "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter='-*OutOfMemory*:*Billion*'
-done
+# Some tests make calls that the driver must refuse, and one fills gigabytes.
+sanitize() {
+  in_shards compute-sanitizer --tool "$1" --report-api-errors no --error-exitcode 1 \
+    "$build/quench_cuda_tests" --gtest_brief=1 --gtest_filter="-*OutOfMemory*:*Billion*${2-}"
+}
+sanitize memcheck
+
+# racecheck finds a hazard in one of cuBLASLt's kernels, and crashes if told to leave those out. So
+# these two find no library but NVRTC.
+nvrtc=$(LD_DEBUG=files "$QUENCH" doctor 2>&1 | sed -n 's|.*calling init: \(.*\)/libnvrtc\.so.*|\1|p')
+QUENCH_CUDA_PATH=$(mktemp -d)
+export QUENCH_CUDA_PATH QUENCH_REQUIRE_GPU=1
+trap 'rm -r "$QUENCH_CUDA_PATH"' EXIT
+ln -s "$nvrtc"/libnvrtc* "$QUENCH_CUDA_PATH"
+sanitize racecheck ':*Cudnn*'
+sanitize synccheck ':*Cudnn*'
