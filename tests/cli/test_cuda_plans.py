@@ -62,6 +62,15 @@ def test_a_real_models_kernels_compile_and_spill_little(
         assert "Performance Loss" not in log, path
 
 
+def test_fp8_stores_no_f32_for_a_max_pool(quench, models, tmp_path):
+    np.savez(tmp_path / "calib.npz", **inputs_for(base_model("resnet", 2), 2))
+    flags = ["--target", "cuda:sm_90", "--quant", "fp8-static", "--calib", tmp_path / "calib.npz"]
+    plan = json.loads(quench("inspect", models["resnet"], *flags, "--json", environment=NO_GPU))
+    pools = [step for step in plan["steps"] if step["ops"].startswith("pool")]
+    # The other is the average at the end.
+    assert [step["precision"] for step in pools[:-1]] == ["bf16"]
+
+
 def test_inspect_shows_which_steps_are_the_hosts(quench):
     model = parse(
         "g (float[n, 9] x) => (float[n, 3] y, int64[n, 3] i) <int64[1] k = {3}>"
