@@ -88,19 +88,29 @@ def _encoder_settings(size: Size) -> dict[str, Any]:
     return {"attn_implementation": "unmasked", **size.encoder}
 
 
+def _with_random_vectors(model: Any) -> Any:
+    """Biases start as zeros and gains as ones, which a compiler would drop."""
+    import torch
+
+    with torch.no_grad():
+        for vector in (x for x in model.parameters() if x.ndim == 1):
+            vector += 0.02 * torch.randn_like(vector)
+    return model
+
+
 def _vit(size: Size) -> Any:
     import transformers
 
     settings = _encoder_settings(size)
     config = transformers.ViTConfig(num_labels=1000, image_size=size.image_side, **settings)
-    return transformers.ViTForImageClassification(config)
+    return _with_random_vectors(transformers.ViTForImageClassification(config))
 
 
 def _bert(size: Size) -> Any:
     import transformers
 
     config = transformers.BertConfig(vocab_size=VOCABULARY, **_encoder_settings(size))
-    return transformers.BertModel(config, add_pooling_layer=False)
+    return _with_random_vectors(transformers.BertModel(config, add_pooling_layer=False))
 
 
 def _resnet(size: Size) -> Any:
