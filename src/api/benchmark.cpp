@@ -108,11 +108,19 @@ Timing time_sessions(const Model::State& model, std::span<const Tensor> inputs,
     runners.emplace_back(model.plan, model.choices, threads, cuda::nvtx_marker()).run(inputs);
   std::atomic<int> finished = 0;
   std::atomic<bool> has_failed = false;
+  // A session's own rate leaves out the time for which it waits for a CPU between its calls.
+  std::atomic<int64_t> all_calls = 0;
+  const Stopwatch stopwatch;
   const auto time_among_others = [&](Runner* runner) {
-    const Calls calls = [&](int64_t /*most*/) { return call_from_host(*runner, inputs); };
+    int64_t count = 0;
+    const Calls calls = [&](int64_t /*most*/) {
+      ++count;
+      return call_from_host(*runner, inputs);
+    };
     try {
       std::vector<double> times = milliseconds_of(calls, options.runs, kDefaultSeconds);
       for (++finished; finished < options.sessions && !has_failed;) calls(1);
+      all_calls += count;
       return times;
     } catch (...) {
       has_failed = true;
@@ -129,12 +137,11 @@ Timing time_sessions(const Model::State& model, std::span<const Tensor> inputs,
          error.what());
   }
   std::vector<double> all;
-  double runs_per_second = 0;
   for (auto& result : results) {
     const std::vector<double> times = result.get();
-    runs_per_second += summarize(times).runs_per_second;
     all.insert(all.end(), times.begin(), times.end());
   }
+  const double runs_per_second = static_cast<double>(all_calls) / stopwatch.seconds();
   std::ranges::sort(all);
   Timing timing = summarize(all);
   timing.threads = threads;

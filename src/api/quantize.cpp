@@ -56,7 +56,7 @@ void report_model_as_it_came(const Graph& graph, Job& job) {
 void warn_of_slow_scheme(const Scheme& scheme, const Target& target, CompileReport& report) {
   if (scheme.dtype != DType::kE4M3 || target.is_cuda()) return;
   report.warnings.push_back(fmt::format(
-      "{} has no fast instruction for {}: the file is smaller and shows the scheme's accuracy, but "
+      "{} has no fast instruction for {}: it saves space and shows the scheme's accuracy, but "
       "runs no faster than float; int8 is the fast scheme here",
       target.name, scheme.name));
 }

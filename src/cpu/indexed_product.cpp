@@ -88,12 +88,13 @@ HWY_INLINE void accumulate(const IndexedProduct& p, Tiles& tiles, const float* l
   if (p.depth % 2 != 0) step();
   const std::byte* prefetch = tiles.prefetch;
   const int64_t prefetch_step = 2 * tiles.prefetch_step;
-  for (; offset != end; prefetch += prefetch_step) {
+  while (offset != end) {
     QUENCH_UNROLL
     for (int j = 0; j < kVectors; j += kPanelColumns / kLanes)
       __builtin_prefetch(prefetch + apart[j] * sizeof(float), 0, 2);
     step();
     step();
+    prefetch += prefetch_step;
   }
   tiles.prefetch = prefetch;
 }

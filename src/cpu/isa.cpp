@@ -92,6 +92,10 @@ Isa best_isa() {
          join(kNames, ", ", [](std::string_view one) { return std::string(one); }));
   }
   const auto cap = static_cast<Isa>(name - kNames);
+  if (cap != Isa::kScalar && isas.size() > 1 && is_arm(cap) != is_arm(isas[1])) {
+    fail(ErrorCode::kInvalidArgument, "QUENCH_ISA is {}, which is for another kind of processor",
+         quote(setting));
+  }
   std::erase_if(isas, [&](Isa isa) { return !includes(cap, isa); });
   return isas.back();
 }

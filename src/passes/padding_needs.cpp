@@ -20,8 +20,7 @@ std::vector<bool> follows(const Graph& graph, const Predicate& holds) {
 class Tolerance {
  public:
   Tolerance(const Graph& graph, ValueId mask, const TokenAxesMap& axes)
-      : graph_(graph),
-        axes_(axes),
+      : axes_(axes),
         is_late_(follows(graph,
                          [&](const Node& node) {
                            const bool reads_features =
@@ -60,7 +59,6 @@ class Tolerance {
   }
 
  private:
-  const Graph& graph_;
   const TokenAxesMap& axes_;
   std::vector<bool> is_late_;
   std::vector<bool> is_of_mask_;
