@@ -219,7 +219,8 @@ size_t Model::save(const std::filesystem::path& path) const {
 std::vector<TensorInfo> Model::inputs() const { return describe_inputs(state_->file.graph); }
 
 std::vector<Tensor> Model::converted_inputs(const Record& inputs) const {
-  return inputs_for(*this, inputs);
+  refuse_frozen_inputs(*this, inputs);
+  return data::inputs_from(inputs, state_->plan.graph, false);
 }
 
 std::vector<TensorInfo> Model::outputs() const {

@@ -16,8 +16,11 @@ constexpr int64_t kElementsPerBatch = 512;
 Tensor converted(const Tensor& array, const Input& input) {
   if (array.dtype() == input.dtype) return array;
   if (is_float(array.dtype()) != is_float(input.dtype)) {
-    fail(ErrorCode::kInvalidInput, "input {} has type {}, but this model takes {}",
-         quote(input.name), name_of(array.dtype()), name_of(input.dtype));
+    const bool is_image = array.dtype() == DType::kU8 && array.rank() >= 3;
+    fail(ErrorCode::kInvalidInput, "input {} has type {}, but this model takes {}{}",
+         quote(input.name), name_of(array.dtype()), name_of(input.dtype),
+         is_image ? "\nif these are raw pixels, scale them as in training and save them as floats"
+                  : "");
   }
   Tensor result = cast(array, input.dtype);
   if (!is_float(input.dtype) && to_doubles(result) != to_doubles(array)) {
@@ -47,6 +50,22 @@ void append(std::vector<ArrayStream>& record, const NamedTensor& array) {
   record.push_back(ArrayStream::of(array));
 }
 
+// Images whose channels are open are left alone: they could as well lack that axis.
+bool lacks_batch_axis(const Extents& shape, const Input& input) {
+  if (shape.empty() || shape.size() + 1 != input.shape.size()) return false;
+  const auto fits = [](const Dim& size, int64_t given) {
+    return !size.is_constant() || size == given;
+  };
+  return fits(input.shape[0], 1) && (shape.size() < 3 || input.shape[1].is_constant()) &&
+         std::ranges::equal(std::span(input.shape).subspan(1), shape, fits);
+}
+
+NamedTensor as_one_sample(const NamedTensor& array) {
+  Extents shape = array.tensor.shape();
+  shape.insert(shape.begin(), 1);
+  return {array.name, array.tensor.reshaped(shape)};
+}
+
 // One for each input, in their order.
 template <class Array>
 std::vector<Array> arrays_for(const std::vector<Array>& given, const Graph& graph) {
@@ -71,11 +90,14 @@ std::vector<Array> arrays_for(const std::vector<Array>& given, const Graph& grap
 
 }  // namespace
 
-std::vector<Tensor> inputs_from(const Record& record, const Graph& graph) {
+std::vector<Tensor> inputs_from(const Record& record, const Graph& graph, bool adds_batch_axes) {
   const std::vector<const Node*> nodes = graph.inputs();
   std::vector<Tensor> inputs;
-  for (const NamedTensor& array : arrays_for(record, graph))
-    inputs.push_back(converted(array.tensor, *nodes[inputs.size()]->as<Input>()));
+  for (const NamedTensor& array : arrays_for(record, graph)) {
+    const Input& input = *nodes[inputs.size()]->as<Input>();
+    const bool is_sample = adds_batch_axes && lacks_batch_axis(array.tensor.shape(), input);
+    inputs.push_back(converted(is_sample ? as_one_sample(array).tensor : array.tensor, input));
+  }
   return inputs;
 }
 
@@ -99,6 +121,12 @@ Batches::Batches(Dataset data, const Graph& graph, std::optional<int64_t> size)
 bool Batches::read_record() {
   if (records_read_ == data_.size()) return false;
   record_ = arrays_for(stream_record(data_, records_read_++), graph_);
+  const std::vector<const Node*> nodes = graph_.inputs();
+  for (size_t i = 0; i < record_.size(); ++i) {
+    ArrayStream& array = record_[i];
+    if (lacks_batch_axis(array.shape, *nodes[i]->as<Input>()))
+      array = ArrayStream::of(as_one_sample({array.name, array.next(array.shape[0])}));
+  }
   position_ = 0;
   find_samples();
   uncut_.assign(record_.size(), {});

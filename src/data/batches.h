@@ -9,7 +9,9 @@ namespace quench::data {
 // The arrays that the graph's inputs name, in their order and types; others are ignored. Floats of
 // another width are converted, as are integers that fit. A lone input takes an array without a
 // name.
-std::vector<Tensor> inputs_from(const Record& record, const Graph& graph);
+// Unless told not to, it takes an array that lacks only its batch axis for one sample.
+std::vector<Tensor> inputs_from(const Record& record, const Graph& graph,
+                                bool adds_batch_axes = true);
 
 struct Batch {
   std::vector<Tensor> inputs;

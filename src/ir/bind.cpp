@@ -25,6 +25,23 @@ const Input& input_with(const Graph& graph, const std::string& symbol) {
   fail(ErrorCode::kInvalidModel, "no input gives the size {}", symbol);
 }
 
+// Empty unless the shape would fit with its channels at the other end.
+std::string_view channels_hint(const Shape& wanted, const Extents& shape) {
+  if (shape.size() != wanted.size() || shape.size() < 4) return "";
+  const auto fits_turned = [&](int64_t steps) {
+    Extents turned = shape;
+    std::rotate(turned.begin() + 1, turned.begin() + 1 + steps, turned.end());
+    return std::ranges::equal(wanted, turned, [](const Dim& size, int64_t given) {
+      return !size.is_constant() || size == given;
+    });
+  };
+  if (wanted[1].is_constant() && fits_turned(std::ssize(shape) - 2))
+    return "\nits channels seem to come last; transpose them to axis 1";
+  return wanted.back().is_constant() && fits_turned(1)
+             ? "\nits channels seem to come first; transpose them to the last axis"
+             : "";
+}
+
 void bind_input(const Graph& graph, const Input& input, const Tensor& tensor, Bindings& bindings) {
   if (tensor.dtype() != input.dtype) {
     fail(ErrorCode::kInvalidInput, "input {} has type {}, but this model takes {}",
@@ -43,8 +60,9 @@ void bind_input(const Graph& graph, const Input& input, const Tensor& tensor, Bi
     }
   }
   if (!fits) {
-    fail(ErrorCode::kInvalidInput, "input {} has shape {}, but this model takes {}",
-         quote(input.name), to_string(tensor.shape()), to_string(input.shape));
+    fail(ErrorCode::kInvalidInput, "input {} has shape {}, but this model takes {}{}",
+         quote(input.name), to_string(tensor.shape()), to_string(input.shape),
+         channels_hint(input.shape, tensor.shape()));
   }
 }
 

@@ -224,7 +224,7 @@ def folder(quench: Quench, source: Path, compiled: Path) -> Path:
     (folder / "notes.txt").write_text("neither a model nor data\n")
     nodes = [helper.make_node("Wobble", ["x"], ["a"]), helper.make_node("Twirl", ["a"], ["y"])]
     quench.save(model_of(nodes, {"x": [1]}, {})).rename(folder / "unknown.onnx")
-    arrays = {"x": X, "narrow": X[:, 1:], "flat": X[0], "whole": X.astype(int), "none": X[:0]}
+    arrays = {"x": X, "narrow": X[:, 1:], "flat": X[0, 1:], "whole": X.astype(int), "none": X[:0]}
     for name, array in {**arrays, "few": np.zeros(3, int), "high": np.full(SAMPLES, 5)}.items():
         np.save(folder / f"{name}.npy", array)
     np.savez(folder / "misnamed.npz", image=X)
@@ -268,7 +268,7 @@ MISTAKES = [
     (f"{RUN} empty.npz", 1, ['"x"', "no arrays"]),
     (f"{RUN} whole.npy", 1, ['"x"', "i64", "f32"]),
     (f"{RUN} narrow.npy", 1, ['"x"', "[23, 63]", "64"]),
-    (f"{RUN} flat.npy --batch 2", 1, ['"x"', "[64]"]),
+    (f"{RUN} flat.npy --batch 2", 1, ['"x"', "[63]"]),
     (f"{EVAL} none.npy", 1, ["no samples"]),
     (f"{EVAL} x.npy --labels few.npy", 1, ["3 labels for 23 samples"]),
     (f"{EVAL} x.npy --labels high.npy", 1, ["label 5", "5 classes"]),
