@@ -10,6 +10,7 @@
 #   make test-torch, make test-ray        the wheel with three versions of PyTorch, and with Ray
 #   make test-browser                     the HTML report, in Chromium
 #   make test-arm                         the CPU's kernels, built for 64-bit Arm and run under qemu
+#   make fuzz [SECONDS=1200]              fuzzes each parser for that long
 #   make test-all                         all of these, then under the sanitizers and built by clang
 #   make lint                             formatting, static checks and the direction of includes
 #   make format                           rewrite the sources as `make lint` wants them
@@ -19,7 +20,7 @@
 # WERROR=ON turns compiler warnings into errors.
 
 .PHONY: all install wheel demo test test-cuda test-packaging test-torch test-ray test-browser test-arm
-.PHONY: test-all lint format bench bench-cuda clean
+.PHONY: test-all fuzz lint format bench bench-cuda clean
 .NOTPARALLEL:
 
 # One shell word, whatever characters it holds.
@@ -123,6 +124,13 @@ test-%:
 	cmake --build --preset $* --target quench quench_tests
 	build-$*/quench_tests --gtest_brief=1
 
+fuzz: all
+	@scripts/install.sh python clang
+	@scripts/make_venv.sh $(VENV)/test tests/cli/requirements.txt
+	@$(call configure,fuzz)
+	cmake --build build-fuzz --target quench_fuzzer
+	PYTHONPATH=tests/cli $(VENV)/test/bin/python tests/fuzz/fuzz.py $(call option,--seconds,SECONDS)
+
 lint:
 	@scripts/install.sh build tests benchmarks python
 	@scripts/make_venv.sh $(VENV)/lint scripts/lint-requirements.txt
@@ -157,4 +165,4 @@ bench-cuda: all
 	$(BENCH_PYTHON) bench/compare_cuda.py
 
 clean:
-	rm -rf build build-arm build-clang build-lint build-sanitizers build-thread-sanitizer build-wheel
+	rm -rf build build-arm build-clang build-fuzz build-lint build-sanitizers build-thread-sanitizer build-wheel

@@ -40,6 +40,8 @@ class Parser {
         ->required()
         ->type_name("FILE");
     add_count(run, "--batch", arguments_.batch, "samples in each call; default: all in one");
+    run->add_option("--deadline", arguments_.deadline, "fail a call that takes longer")
+        ->type_name("SECONDS");
 
     CLI::App* bench = add_command("bench", "Time a model");
     add_list(bench, "--input", arguments_.input, "the inputs of one call; default: generated",

@@ -19,6 +19,7 @@ struct Arguments {
   std::vector<std::string> input;
   std::vector<std::string> calib;
   std::optional<int64_t> batch;
+  std::optional<double> deadline;
   std::optional<int64_t> runs;
   std::optional<int64_t> sessions;
   // All but its data and its progress.

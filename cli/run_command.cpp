@@ -23,7 +23,8 @@ void run_command(const Arguments& arguments, Console& console) {
       console.warn("there is no --input, so the inputs are generated: " + describe(inputs));
     data = Dataset({inputs});
   }
-  const Record outputs = run(model, data, {arguments.batch, arguments.threads, console.progress()});
+  const Record outputs = run(
+      model, data, {arguments.batch, arguments.threads, console.progress(), arguments.deadline});
   write_npz(arguments.output, outputs);
   console.end_progress();
   if (arguments.json) {

@@ -47,7 +47,11 @@ need_group() {
       python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' \
         2>/dev/null || tools="$tools python3 python3-dev python3-venv"
       ;;
-    clang) need_tool clang clang++ ;;
+    clang)
+      need_tool clang clang++
+      # Debian keeps the sanitizers and libFuzzer apart.
+      has clang++ || libraries="$libraries libclang-rt-dev"
+      ;;
     browser) has google-chrome || need_tool chromium chromium ;;
     arm)
       need_tool g++-aarch64-linux-gnu aarch64-linux-gnu-g++

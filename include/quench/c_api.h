@@ -19,6 +19,7 @@ typedef enum {
   QUENCH_IO = 5,
   QUENCH_OUT_OF_MEMORY = 6,
   QUENCH_INTERNAL = 7,
+  QUENCH_CANCELLED = 8,
 } quench_status;
 
 typedef enum {
@@ -87,6 +88,11 @@ const char* const* quench_model_notes(const quench_model* model, size_t* count);
 // 0 threads means all that are available.
 quench_status quench_session_new(const quench_model* model, int threads, quench_session** session);
 void quench_session_free(quench_session* session);
+// From now on, a run that takes longer than `seconds` fails with QUENCH_CANCELLED. INFINITY is
+// none.
+quench_status quench_session_set_deadline(quench_session* session, double seconds);
+// Fails the run in progress in that way, or else the next. Any thread may call it.
+quench_status quench_session_cancel(quench_session* session);
 
 // Inputs and outputs are in the model's order. The outputs are set to arrays in the session's
 // memory, which are valid until its next run.

@@ -12,6 +12,7 @@ enum class ErrorCode {
   kUnsupported,      // well formed, but beyond what quench can do
   kIo,               // a file cannot be read or written
   kInternal,         // a fault in quench
+  kCancelled,        // a run was cancelled, or passed its deadline
 };
 
 // The one exception type. Its message names the thing, the fact and, where one exists, the way out.

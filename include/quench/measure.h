@@ -13,6 +13,8 @@ struct RunOptions {
   std::optional<int64_t> batch;
   int threads = 0;
   Progress progress;
+  // In seconds, for each call.
+  std::optional<double> deadline = {};
 };
 
 // The outputs of all calls, joined along axis 0.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -111,6 +112,14 @@ class Session {
   // From now on, until it is called with null, runs are added to `trace`, which must live as long.
   // On a GPU such a run waits for each step.
   void record_in(const Trace* trace);
+
+  // A run can end between two steps, and between two iterations of a loop; the session stays
+  // usable. From now on, one that takes longer than `seconds` fails with kCancelled.
+  void set_deadline(std::optional<double> seconds);
+  // Fails the run in progress in that way, or else the next. Any thread may call it.
+  void cancel();
+  // Is called about every 50 ms of a long run, which ends with whatever it throws.
+  void poll_with(std::function<void()> poll);
 
   // Takes inputs of the exact types, in the order of Model::inputs(). The outputs lie in the
   // session's memory until its next run. A run at shapes that were seen lately allocates nothing,

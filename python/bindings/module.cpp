@@ -186,6 +186,9 @@ void define_model(nb::module_& module) {
       .def("run", &SharedModel::run, nb::arg(), nb::arg().none(), nb::arg())
       .def("run_on_gpu", &SharedModel::run_on_gpu)
       .def("wait", &SharedModel::wait)
+      .def_prop_ro("deadline", &SharedModel::deadline)
+      .def("set_deadline", &SharedModel::set_deadline, nb::arg().none())
+      .def("cancel", &SharedModel::cancel)
       .def("with_threads",
            [](const SharedModel& self, int threads) { return shared(self.model(), threads); });
 }

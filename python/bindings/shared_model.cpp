@@ -41,6 +41,13 @@ class SharedModel::Lease {
     session_ = std::move(idle.back());
     idle.pop_back();
     session_->record_in(trace_ ? &*trace_ : nullptr);
+    session_->set_deadline(owner.deadline_);
+    session_->poll_with([&owner, cancellations = owner.cancellations_] {
+      const nb::gil_scoped_acquire locked;
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (owner.cancellations_ != cancellations)
+        throw Error(ErrorCode::kCancelled, "the run was cancelled");
+    });
   }
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -63,6 +70,12 @@ SharedModel::SharedModel(Model model, int threads)
       forks_(forks_so_far()) {}
 
 SharedModel::~SharedModel() { forget_sessions_of_parent(); }
+
+void SharedModel::set_deadline(std::optional<double> seconds) {
+  if (seconds && !(*seconds > 0))
+    throw Error(ErrorCode::kInvalidArgument, "a deadline is a positive number of seconds, or None");
+  deadline_ = seconds;
+}
 
 // Their threads did not come along, so they can be neither run nor destroyed.
 void SharedModel::forget_sessions_of_parent() {

@@ -34,6 +34,12 @@ class SharedModel {
   // For all such runs so far.
   void wait();
 
+  // For each run from now on.
+  std::optional<double> deadline() const { return deadline_; }
+  void set_deadline(std::optional<double> seconds);
+  // Ends the runs that are in progress.
+  void cancel() { ++cancellations_; }
+
  private:
   class Lease;
 
@@ -47,6 +53,8 @@ class SharedModel {
   // A session that wrote to a stream serves only that one, whose copies may still be waiting.
   std::map<uintptr_t, std::vector<std::unique_ptr<Session>>> idle_;
   int forks_;
+  std::optional<double> deadline_;
+  int64_t cancellations_ = 0;
 };
 
 }  // namespace quench::python

@@ -13,6 +13,7 @@ from types import ModuleType
 from quench._core import version as __version__
 from quench.compiler import compile
 from quench.errors import (
+    CancelledError,
     Error,
     FileError,
     InputError,
@@ -41,6 +42,7 @@ from quench.reports import (
 )
 
 __all__ = [
+    "CancelledError",
     "Error",
     "Estimate",
     "Evaluation",

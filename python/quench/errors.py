@@ -25,9 +25,13 @@ class FileError(Error, OSError):
     """A file cannot be read or written."""
 
 
+class CancelledError(Error):
+    """A call was cancelled, or passed its deadline."""
+
+
 class QuenchWarning(UserWarning):
     """The work was done, but perhaps not as the caller expects."""
 
 
 # In the order of quench::ErrorCode.
-BY_CODE = (UsageError, InputError, ModelError, UnsupportedError, FileError, Error, Error)
+BY_CODE = (UsageError, InputError, ModelError, UnsupportedError, FileError, Error, CancelledError)

@@ -141,6 +141,19 @@ class Model:
             return results
         return [new if given is None else given for new, given in zip(results, out, strict=True)]
 
+    @property
+    def deadline(self) -> float | None:
+        """The seconds after which a call raises CancelledError; by default None."""
+        return self._core.deadline
+
+    @deadline.setter
+    def deadline(self, seconds: float | None) -> None:
+        self._core.set_deadline(seconds)
+
+    def cancel(self) -> None:
+        """Makes the calls in progress on other threads raise CancelledError, unless they end first."""
+        self._core.cancel()
+
     def wait(self) -> None:
         """Waits for the calls on a GPU's tensors, and raises if one met an index out of range.
 

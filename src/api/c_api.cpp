@@ -70,6 +70,7 @@ quench_status status_of(ErrorCode code) {
   if (code == ErrorCode::kInvalidInput) return QUENCH_INVALID_INPUT;
   if (code == ErrorCode::kInvalidModel) return QUENCH_INVALID_MODEL;
   if (code == ErrorCode::kUnsupported) return QUENCH_UNSUPPORTED;
+  if (code == ErrorCode::kCancelled) return QUENCH_CANCELLED;
   return code == ErrorCode::kIo ? QUENCH_IO : QUENCH_INTERNAL;
 }
 
@@ -197,6 +198,14 @@ quench_status quench_session_new(const quench_model* model, int threads, quench_
   });
 }
 void quench_session_free(quench_session* session) { delete session; }
+
+quench_status quench_session_set_deadline(quench_session* session, double seconds) {
+  return guarded({session}, [&] { session->session.set_deadline(seconds); });
+}
+
+quench_status quench_session_cancel(quench_session* session) {
+  return guarded({session}, [&] { session->session.cancel(); });
+}
 
 quench_status quench_session_run(quench_session* session, const quench_tensor* inputs,
                                  size_t input_count, quench_tensor* outputs, size_t output_count) {

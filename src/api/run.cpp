@@ -45,6 +45,7 @@ void check_batch_size(const Graph& graph, std::span<const Tensor> inputs) {
 Record run(const Model& model, const Dataset& data, const RunOptions& options) {
   const Graph& graph = model.state().plan.graph;
   Session session(model, options.threads);
+  session.set_deadline(options.deadline);
   std::vector<std::vector<Tensor>> pieces(graph.outputs.size());
   int64_t calls = 0;
   const auto call = [&](const data::Batch& batch) {

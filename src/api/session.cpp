@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstring>
 
 #include "api/model_state.h"
@@ -91,6 +92,16 @@ Session::~Session() = default;
 
 int Session::threads() const { return state_->runner.threads(); }
 
+void Session::set_deadline(std::optional<double> seconds) {
+  state_->runner.watchdog().set_deadline(seconds.value_or(INFINITY));
+}
+
+void Session::cancel() { state_->runner.watchdog().cancel(); }
+
+void Session::poll_with(std::function<void()> poll) {
+  state_->runner.watchdog().poll_with(std::move(poll));
+}
+
 void Session::record_in(const Trace* trace) { state_->trace = trace; }
 
 std::span<const Tensor> Session::run(std::span<const Tensor> inputs) {
@@ -132,7 +143,7 @@ void Session::run(std::span<const Tensor> inputs, std::span<std::optional<Tensor
 Record Session::run(const Record& inputs) {
   const Graph& graph = state_->model.state().plan.graph;
   std::vector<std::optional<Tensor>> results(graph.outputs.size());
-  run(inputs_for(state_->model, inputs), results);
+  run(state_->model.converted_inputs(inputs), results);
   Record outputs;
   for (const GraphOutput& output : graph.outputs)
     outputs.push_back({output.name, std::move(*results[outputs.size()])});

@@ -82,6 +82,7 @@ BoundSegment& Execution::bind(const Segment& segment, SegmentState& state) {
 
 void Execution::run_segment(const Segment& segment, SegmentState& state,
                             std::span<std::byte* const> outputs) {
+  workspace_.watchdog.check();
   BoundSegment& bound = bind(segment, state);
   const std::byte* arena = workspace_.arena.reserve(bound.memory.arena_bytes);
   const std::byte* kept = state.kept->reserve(bound.memory.kept_bytes);
@@ -95,6 +96,7 @@ void Execution::run_segment(const Segment& segment, SegmentState& state,
   if (workspace_.queue && !workspace_.hook) return replay(segment, bound);
   for (size_t i = 0; i < bound.kernels.size(); ++i) {
     const Step& step = plan_.steps[segment.first_step + i];
+    if (i > 0) workspace_.watchdog.check();
     if (workspace_.hook) {
       workspace_.hook({*this, bound, step, *bound.kernels[i]});
     } else if (!is_needless(step)) {

@@ -79,6 +79,7 @@ std::span<const Tensor> Runner::run_on_device(std::span<const Tensor> inputs) {
 void Runner::execute(Shaped& shaped) {
   const MarkedRange range(workspace_.marker, [] { return "quench::run"; });
   for (const auto& [symbol, size] : shaped.sizes) workspace_.sizes[symbol] = size;
+  workspace_.watchdog.start();
   execution_.run(addresses_, places_);
   for (size_t i = 0; i < shaped.outputs.size(); ++i) point_at_output(i, shaped.outputs[i]);
   shaped.has_run = true;

@@ -21,6 +21,7 @@ class Runner {
 
   int threads() const { return workspace_.pool.threads(); }
   ThreadPool& pool() { return workspace_.pool; }
+  Watchdog& watchdog() { return workspace_.watchdog; }
   // Gives the one before.
   StepHook set_hook(StepHook hook) { return std::exchange(workspace_.hook, std::move(hook)); }
 

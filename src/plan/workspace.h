@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "plan/accelerator.h"
 #include "plan/marker.h"
+#include "plan/watchdog.h"
 
 namespace quench {
 
@@ -76,6 +77,7 @@ class Workspace {
   // The latest value of every symbol. Entries are never removed, so they can be pointed to.
   Bindings sizes;
   StepHook hook;
+  Watchdog watchdog;
   const Marker* marker = nullptr;
 };
 

@@ -1,6 +1,8 @@
 // Files and sessions.
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "api/model_state.h"
 #include "support/allocations.h"
 #include "support/running.h"
@@ -88,6 +90,20 @@ TEST(Session, NamesTheNodeOfABadIndexAndStaysUsable) {
                 AllOf(HasSubstr("embedding"), HasSubstr(std::to_string(bad))));
     EXPECT_TRUE(identical(session.run(sentence(200))[0], first_output(model, sentence(200))));
   }
+}
+
+TEST(Session, EndsARunThatIsCancelledOrLateAndStaysUsable) {
+  const Model model = model_of(encoder(64));
+  const Tensor expected = first_output(model, sentence(200));
+  Session session(model, 2);
+  std::thread([&] { session.cancel(); }).join();
+  EXPECT_THAT(failure_of([&] { session.run(sentence(200)); }), HasSubstr("cancelled"));
+  EXPECT_TRUE(identical(session.run(sentence(200))[0], expected));
+  session.set_deadline(1e-9);
+  EXPECT_THAT(failure_of([&] { session.run(sentence(200)); }), HasSubstr("deadline"));
+  session.set_deadline(std::nullopt);
+  EXPECT_TRUE(identical(session.run(sentence(200))[0], expected));
+  EXPECT_THAT(failure_of([&] { session.set_deadline(NAN); }), HasSubstr("positive"));
 }
 
 TEST(Session, RefusesInputsOfAnotherCountTypeOrRank) {
