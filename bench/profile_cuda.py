@@ -57,7 +57,7 @@ def floor_of(step: quench.StepProfile) -> float:
 
 def floor_rows(title: str, profiles: dict[int, quench.Profile]) -> list[dict[str, str]]:
     kinds = [kind.name for profile in reversed(profiles.values()) for kind in profile.kinds]
-    rows = []
+    rows: list[dict[str, str]] = []
     for kind in [*dict.fromkeys(kinds), "all"]:
         row = {"Model": "" if rows else title, "Kind": kind}
         for batch, profile in profiles.items():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,7 @@ def measure(*words: str | Path) -> tuple[float, float]:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    models: list[tuple[str, Callable[[int, Path], None], int]]
     models = [(f"{count:,} nodes", write_deep, count) for count in arguments.nodes]
     models += [(f"{count} GB", write_heavy, count) for count in arguments.gigabytes]
     rows = []

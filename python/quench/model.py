@@ -151,7 +151,7 @@ class Model:
         self._core.set_deadline(seconds)
 
     def cancel(self) -> None:
-        """Makes the calls in progress on other threads raise CancelledError, unless they end first."""
+        """Makes long calls that are in progress on other threads raise CancelledError."""
         self._core.cancel()
 
     def wait(self) -> None:

@@ -1,6 +1,5 @@
 """Kills, full disks, shared caches and runs that do not end."""
 
-import os
 import resource
 import signal
 import subprocess
@@ -103,4 +102,4 @@ def test_a_run_that_needs_more_than_the_memory_is_refused(quench, large, tmp_pat
     assert (done.returncode, "not enough memory" in done.stderr) == (1, True)
     done = quench.attempt(*words, environment={"QUENCH_MEMORY_MB": "1G"})
     assert (done.returncode, "QUENCH_MEMORY_MB" in done.stderr) == (2, True)
-    assert not os.listdir(tmp_path)
+    assert not list(tmp_path.iterdir())
