@@ -1,5 +1,6 @@
 """Kills, full disks, shared caches and runs that do not end."""
 
+import functools
 import resource
 import signal
 import subprocess
@@ -72,9 +73,11 @@ def test_a_signal_at_any_time_leaves_the_old_file_or_the_whole_new_one(large, tm
     start = time.monotonic()
     subprocess.check_call(words)
     seconds, new = time.monotonic() - start, old.read_bytes()
+    # A job in the background starts with the signal ignored.
+    restore = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     for share in np.linspace(0.1, 1, 10):
         old.write_bytes(b"the old file")
-        with subprocess.Popen(words) as process:
+        with subprocess.Popen(words, preexec_fn=restore) as process:
             time.sleep(share * seconds)
             process.send_signal(number)
         assert old.read_bytes() in (b"the old file", new)

@@ -50,6 +50,12 @@ def test_another_thread_cancels_it(model):
 
 
 def test_ctrl_c_ends_it(model):
-    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        model(ZEROS)
+    model.deadline = 60
+    # A job in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            model(ZEROS)
+    finally:
+        signal.signal(signal.SIGINT, before)
