@@ -45,9 +45,9 @@ class Inserter {
       return dequantized_columns(tied.weights, tied.factors, operands[1]);
     }
     // No pool reads FP8, which would be widened to f32 in memory for it.
-    if (const auto own = sites_.find(node.output);
-        own != sites_.end() && own->second.site->is_rounded_before_pool &&
-        own->second.encoding->dtype == DType::kU8) {
+    if (const auto own = sites_.find(node.output); own != sites_.end() &&
+                                                   own->second.site->is_rounded_before_pool &&
+                                                   own->second.encoding->dtype == DType::kU8) {
       const Encoding& encoding = *own->second.encoding;
       const Value pooled =
           b.add(node.op, {dequantized(encoded(node.inputs[0], encoding), encoding)});
