@@ -255,9 +255,12 @@ std::vector<StepInfo> Model::steps(const Record& inputs, int threads) const {
   const Plan& plan = state_->plan;
   if (threads == 0) threads = available_threads();
   const Bindings sizes = sizes_for(*this, inputs_for(*this, inputs), threads);
+  const std::optional<Parts> parts = parts_of(plan, sizes);
   std::vector<StepInfo> infos;
-  for (const Step* step : all_steps(plan))
+  for (const Step* step : all_steps(plan)) {
     infos.push_back(describe_chosen(*state_, *step, sizes, threads));
+    if (parts) infos.back().kernel = describe_chosen(*state_, *step, parts->sizes, threads).kernel;
+  }
   return infos;
 }
 

@@ -55,19 +55,17 @@ int available_threads() {
   return std::clamp(count, 1, kMostThreads);
 }
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads, Staffing staffing) {
   if (threads < 0 || threads > kMostThreads) {
     fail(ErrorCode::kInvalidArgument, "cannot use {} threads; the most is {}", threads,
          kMostThreads);
   }
   if (threads == 0) threads = available_threads();
   shares_ = std::vector<Share>(threads);
+  if (staffing == Staffing::kLent) return;
   try {
-    for (int thread = 1; thread < threads; ++thread) {
-      workers_.emplace_back([this, thread] {
-        while (await_tasks(thread)) take_tasks(thread);
-      });
-    }
+    for (int thread = 1; thread < threads; ++thread)
+      workers_.emplace_back([this, thread] { serve(thread); });
   } catch (const std::system_error& error) {
     stop();
     fail(ErrorCode::kInvalidArgument, "cannot start {} threads: {}", threads, error.what());
@@ -76,12 +74,20 @@ ThreadPool::ThreadPool(int threads) {
 
 ThreadPool::~ThreadPool() { stop(); }
 
-void ThreadPool::stop() {
+void ThreadPool::serve(int thread) {
+  while (await_tasks(thread)) take_tasks(thread);
+}
+
+void ThreadPool::dismiss() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   wake_.notify_all();
+}
+
+void ThreadPool::stop() {
+  dismiss();
   for (std::thread& worker : workers_) worker.join();
 }
 

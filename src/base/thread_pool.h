@@ -14,23 +14,26 @@ namespace quench {
 // The CPUs that this process may use: its affinity mask, capped by its cgroup's quota.
 int available_threads();
 
+// A pool starts its own workers, or is lent threads for a while.
+enum class Staffing { kOwn, kLent };
+
 // Runs one parallel_for at a time, for one caller. Running allocates nothing.
 class ThreadPool {
  public:
   // `threads` counts the caller; 0 means available_threads().
-  explicit ThreadPool(int threads);
+  explicit ThreadPool(int threads, Staffing staffing = Staffing::kOwn);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  int threads() const { return static_cast<int>(workers_.size()) + 1; }
+  int threads() const { return static_cast<int>(shares_.size()); }
 
   // Calls task(index, thread) for each index below `count`; `thread` is below threads().
   // Each thread has an even share of neighbouring indices, so that one step finds in its cache what
   // the last left there. It takes them in order, and then helps others. Tasks must not throw.
   template <class Task>
   void parallel_for(int64_t count, const Task& task) {
-    if (count <= 1 || workers_.empty()) {
+    if (count <= 1 || threads() == 1) {
       for (int64_t index = 0; index < count; ++index) task(index, 0);
       return;
     }
@@ -42,6 +45,13 @@ class ThreadPool {
   // Until it is called with null, each thread widens busy[thread] to cover its tasks. A
   // parallel_for that the caller runs alone is not noted.
   void note_work_in(Interval* busy) { busy_ = busy; }
+
+  // A lent thread works here, as the one with this number, until dismiss(). Tasks do not wait for
+  // one that is late, or never comes.
+  void serve(int thread);
+  void dismiss();
+  // Undoes dismiss(), once all have left.
+  void reopen() { stopping_ = false; }
 
  private:
   struct Job {

@@ -84,6 +84,27 @@ std::optional<Access> progression_of(Value indices) {
   return result;
 }
 
+Value gather_in_order(Value table, Value indices, int64_t axis) {
+  const std::optional<Access> order = progression_of(indices);
+  if (!order || order->offset != 0) return {};
+  Shape counted = indices.shape();
+  Dim count = 1;
+  for (size_t i = counted.size(); i-- > 0; count = count * counted[i]) {
+    if (order->strides[i] == 0) {
+      counted[i] = 1;
+    } else if (order->strides[i] != count) {
+      return {};
+    }
+  }
+  if (count != table.dim(axis)) return {};
+  const auto with = [&](const Shape& sizes) {
+    Shape shape = table.shape();
+    shape.insert(shape.erase(shape.begin() + axis), sizes.begin(), sizes.end());
+    return shape;
+  };
+  return broadcast_to(reshape(table, with(counted)), with(indices.shape()));
+}
+
 Value gather_as_view(Value table, Value indices, int64_t axis) {
   const Tensor* constant = plain_constant(indices);
   if (constant == nullptr) return {};

@@ -16,4 +16,8 @@ std::optional<Access> progression_of(Value indices);
 // equal ones, as in windows and channel shuffles. Otherwise no value.
 Value gather_as_view(Value table, Value indices, int64_t axis);
 
+// The same as gather(), where `indices` count through the whole axis in order, but for axes along
+// which they repeat. Otherwise no value. Hugging Face's models look up their masks like that.
+Value gather_in_order(Value table, Value indices, int64_t axis);
+
 }  // namespace quench

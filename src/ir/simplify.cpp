@@ -5,6 +5,7 @@
 #include "base/arrays.h"
 #include "ir/compose.h"
 #include "ir/match.h"
+#include "ir/progression.h"
 
 namespace quench {
 namespace {
@@ -164,6 +165,7 @@ Value simpler(const Concat& op, Operands operands, const Type& /*type*/) {
 // One index that is known from shapes is a view.
 Value simpler(const Gather& op, Operands operands, const Type& type) {
   const Value table = operands[0];
+  if (!static_extents(operands[1].shape())) return gather_in_order(table, operands[1], op.axis);
   const std::optional<std::vector<Dim>> indices = dims_in(operands[1]);
   if (!indices || indices->size() != 1) return {};
   Dim index = indices->front();

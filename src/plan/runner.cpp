@@ -46,16 +46,16 @@ std::span<const Tensor> Runner::run(std::span<const Tensor> inputs,
     return run(copies, rooms);
   }
   choose_places(inputs, rooms);
-  return run_placed(inputs);
+  return run_placed(inputs, true);
 }
 
 std::span<const Tensor> Runner::run_at(std::span<const Tensor> inputs,
                                        std::span<std::byte* const> places) {
   places_.assign(places.begin(), places.end());
-  return run_placed(inputs);
+  return run_placed(inputs, false);
 }
 
-std::span<const Tensor> Runner::run_placed(std::span<const Tensor> inputs) {
+std::span<const Tensor> Runner::run_placed(std::span<const Tensor> inputs, bool may_divide) {
   Shaped& shaped = find_shapes(inputs);
   addresses_.clear();
   if (workspace_.queue) {
@@ -63,7 +63,7 @@ std::span<const Tensor> Runner::run_placed(std::span<const Tensor> inputs) {
   } else {
     for (const Tensor& input : inputs) addresses_.push_back(input.data());
   }
-  execute(shaped);
+  execute(shaped, may_divide && shaped.parts);
   if (workspace_.queue) transfers_.download(shaped.outputs, places_);
   return shaped.outputs;
 }
@@ -76,12 +76,17 @@ std::span<const Tensor> Runner::run_on_device(std::span<const Tensor> inputs) {
   return shaped.outputs;
 }
 
-void Runner::execute(Shaped& shaped) {
+void Runner::execute(Shaped& shaped, bool in_parts) {
   const MarkedRange range(workspace_.marker, [] { return "quench::run"; });
   for (const auto& [symbol, size] : shaped.sizes) workspace_.sizes[symbol] = size;
   workspace_.watchdog.start();
-  execution_.run(addresses_, places_);
-  for (size_t i = 0; i < shaped.outputs.size(); ++i) point_at_output(i, shaped.outputs[i]);
+  if (in_parts) {
+    part_runner_.run(*shaped.parts, addresses_, places_);
+  } else {
+    execution_.run(addresses_, places_);
+  }
+  for (size_t i = 0; i < shaped.outputs.size(); ++i)
+    point_at_output(i, in_parts ? part_runner_.output(i) : execution_.output(i), shaped.outputs[i]);
   shaped.has_run = true;
 }
 
@@ -98,18 +103,19 @@ Runner::Shaped& Runner::find_shapes(std::span<const Tensor> inputs) {
   Shaped shaped = {
       {}, bind_symbols(plan_.graph, inputs), std::vector<Tensor>(plan_.graph.outputs.size())};
   for (const Tensor& input : inputs) shaped.types.emplace_back(input.dtype(), input.shape());
+  shaped.parts = parts_of(plan_, shaped.sizes);
   if (recent_.size() == kMostShapes) recent_.pop_back();
   return recent_.emplace_front(std::move(shaped));
 }
 
-void Runner::point_at_output(size_t index, Tensor& tensor) const {
+void Runner::point_at_output(size_t index, const std::byte* address, Tensor& tensor) const {
   const Type& type = plan_.graph.type(plan_.graph.outputs[index].value);
   const auto current = [&](const Dim& size) { return size.evaluate(workspace_.sizes); };
   if (tensor.dtype() == type.dtype &&
       std::ranges::equal(tensor.shape(), type.shape, {}, {}, current)) {
-    tensor.refer_to(execution_.output(index));
+    tensor.refer_to(address);
   } else {
-    tensor = Tensor(type.dtype, evaluate(type.shape, workspace_.sizes), execution_.output(index));
+    tensor = Tensor(type.dtype, evaluate(type.shape, workspace_.sizes), address);
   }
 }
 

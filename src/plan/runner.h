@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "plan/execution.h"
+#include "plan/part_runner.h"
 #include "plan/transfers.h"
 
 namespace quench {
@@ -15,6 +15,7 @@ class Runner {
       : plan_(plan),
         workspace_(threads, plan.accelerator.get()),
         execution_(plan, choices, workspace_),
+        part_runner_(plan, choices, workspace_, execution_),
         transfers_(workspace_) {
     workspace_.marker = marker;
   }
@@ -51,20 +52,22 @@ class Runner {
     std::vector<std::pair<DType, Extents>> types;
     Bindings sizes;
     std::vector<Tensor> outputs;
+    std::optional<Parts> parts = {};
     bool has_run = false;
   };
 
   void choose_places(std::span<const Tensor> inputs, std::span<std::optional<Tensor>> rooms);
 
-  std::span<const Tensor> run_placed(std::span<const Tensor> inputs);
+  std::span<const Tensor> run_placed(std::span<const Tensor> inputs, bool may_divide);
   // On the inputs at `addresses_`, to the outputs at `places_`.
-  void execute(Shaped& shaped);
+  void execute(Shaped& shaped, bool in_parts = false);
   Shaped& find_shapes(std::span<const Tensor> inputs);
-  void point_at_output(size_t index, Tensor& tensor) const;
+  void point_at_output(size_t index, const std::byte* address, Tensor& tensor) const;
 
   const Plan& plan_;
   Workspace workspace_;
   Execution execution_;
+  PartRunner part_runner_;
   Transfers transfers_;
   // The last used first.
   std::list<Shaped> recent_;

@@ -29,11 +29,11 @@ bool Storage::holds(const std::byte* address) const {
   return memory_ != nullptr && at_most(data(), address) && at_most(address, data() + size_);
 }
 
-Workspace::Workspace(int threads, Accelerator* device)
+Workspace::Workspace(int threads, Accelerator* device, Staffing staffing)
     : accelerator(device),
       queue(device != nullptr ? device->open() : nullptr),
       fetched_(queue.get(), true),
-      pool(threads),
+      pool(threads, staffing),
       scratch(pool.threads()),
       arena(new_storage()),
       device_scratch(new_storage()) {}

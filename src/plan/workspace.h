@@ -44,7 +44,8 @@ using StepHook = std::function<void(const StepRun& step)>;
 class Workspace {
  public:
   // With an accelerator, values lie in its memory.
-  explicit Workspace(int threads, Accelerator* device = nullptr);
+  explicit Workspace(int threads, Accelerator* device = nullptr,
+                     Staffing staffing = Staffing::kOwn);
 
   // Where values lie. It lives as long as the workspace.
   Storage& new_storage() { return storages_.emplace_back(queue.get()); }

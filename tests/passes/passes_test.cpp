@@ -29,7 +29,7 @@ Graph checked(const Graph& before, Graph after) {
   return after;
 }
 
-Graph after(Graph (*pass)(const Graph&), std::initializer_list<Value> outputs) {
+Graph after(const Pipeline::Pass& pass, std::initializer_list<Value> outputs) {
   const Graph graph = graph_of(outputs);
   return checked(graph, pass(graph));
 }
@@ -56,6 +56,19 @@ std::vector<std::string> product_shapes(const Graph& graph) {
       shapes.push_back(to_string(graph.type(node.output).shape));
   }
   return shapes;
+}
+
+TEST(Gather, InOrderIsAViewAndInAnyOtherStaysALookup) {
+  const Dim tokens = Dim::symbol("tokens");
+  for (const auto& [row_step, column_step, lookups] :
+       {std::tuple<Dim, Dim, int>(tokens, 1, 0), {1, tokens, 1}, {0, 1, 1}, {tokens, 0, 1}}) {
+    Builder b(Builder::Mode::kVerbatim);
+    const Value table = reshape(input(b, {2, tokens, tokens}), {2, tokens * tokens});
+    const Value indices = reshape(b.add(Iota{tokens}), {tokens, 1, 1}) * size_value(b, row_step) +
+                          b.add(Iota{tokens}) * size_value(b, column_step);
+    const Graph graph = graph_of({gather(table, broadcast_to(indices, {tokens, 2, tokens}), 1)});
+    EXPECT_EQ(count_of<Gather>(checked(graph, apply_rules(graph, {}))), lookups);
+  }
 }
 
 TEST(RecognizeLayerNorm, TakesEachSpellingOfTheDivision) {
