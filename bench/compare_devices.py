@@ -57,10 +57,11 @@ def rows_of(arguments: argparse.Namespace, scheme: str, reference: Tensors) -> l
     options: list[str | Path] = ["--precision", arguments.precision]
     if scheme != "none":
         options += ["--quant", scheme, "--calib", arguments.calib]
+    compared = ["--target", arguments.target]
+    # Without quantizing, a CPU's own file stores fewer activations in 16 bits than a GPU's.
+    on_cpu = [*compared, "--device", "cpu"] if scheme == "none" else ["--target", CPU_TARGET]
     try:
-        runs = [
-            outputs_of(arguments, [*options, "--target", x]) for x in (CPU_TARGET, arguments.target)
-        ]
+        runs = [outputs_of(arguments, [*options, *where]) for where in (on_cpu, compared)]
     except subprocess.CalledProcessError as error:
         progress(f"{scheme}: exit status {error.returncode}\n{error.stderr}")
         return [_row(scheme, "", "", "", "fails")]

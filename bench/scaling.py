@@ -57,8 +57,10 @@ def write_deep(count: int, path: Path) -> None:
 
 
 def write_heavy(gigabytes: int, path: Path) -> None:
+    """Its weights are transposed, scaled by a norm's gain, and packed: three copies of each."""
     random = np.random.default_rng(0)
-    nodes, weights = [], []
+    nodes = []
+    weights = [numpy_helper.from_array(random.random(LARGE_WIDTH, np.float32) + 0.5, "gain")]
     with path.with_suffix(".data").open("wb") as data:
         for i in range(round(gigabytes * 1e9 / (4 * LARGE_WIDTH**2))):
             matrix = (random.random((LARGE_WIDTH, LARGE_WIDTH), np.float32) - 0.5) / 16
@@ -73,18 +75,19 @@ def write_heavy(gigabytes: int, path: Path) -> None:
                 tensor.external_data.add(key=key, value=str(value))
             data.write(matrix.data)
             weights.append(tensor)
-            nodes.append(helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"p{i}"]))
+            nodes.append(helper.make_node("LayerNormalization", [f"x{i}", "gain"], [f"n{i}"]))
+            nodes.append(helper.make_node("Gemm", [f"n{i}", f"w{i}"], [f"p{i}"], transB=1))
             nodes.append(helper.make_node("Tanh", [f"p{i}"], [f"x{i + 1}"]))
     save(nodes, weights, LARGE_WIDTH, path)
 
 
 def measure(*words: str | Path) -> tuple[float, float]:
-    """Seconds, and the peak of anonymous memory in MB. Mapped files can be paged out."""
+    """Seconds, and the peak of resident memory in MB, mapped files included."""
     start, peak = time.perf_counter(), 0
     with subprocess.Popen([*words, "--quiet"], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max(peak, int(status.partition("RssAnon:")[2].partition("kB")[0] or 0))
+            peak = max(peak, int(status.partition("VmHWM:")[2].partition("kB")[0] or 0))
             time.sleep(0.002)
     if process.returncode != 0:
         sys.exit(f"error: exit status {process.returncode} from {os.fspath(words[1])}")

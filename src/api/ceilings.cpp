@@ -51,7 +51,7 @@ double device_gmacs(const Model& model, const std::string& arithmetic) {
   const bool is_8_bit = arithmetic == "int8" || arithmetic == "fp8";
   const std::string precision = is_8_bit ? "bf16" : arithmetic;
   Pipeline pipeline(square_product(arithmetic));
-  apply_precision(pipeline, precision);
+  apply_precision(pipeline, precision, Narrowing::kAll);
   const std::vector<Tensor> inputs = sample_inputs(pipeline.graph(), {});
   const Plan plan = lower(pipeline.finish(), *backend_for({}, model.device(), precision));
   const Choices untuned;

@@ -92,7 +92,10 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
   Plan plan = lower(graph_to_run(file, *backend), *backend, observer);
   report_slow_steps(plan, job.report);
 
-  file.choices = tune_plan(file.graph, plan, job.example, options, stopwatch.seconds(), job.report);
+  // A CPU's choices are of no use in a file for a GPU.
+  if (!target.is_cuda() || plan.accelerator)
+    file.choices =
+        tune_plan(file.graph, plan, job.example, options, stopwatch.seconds(), job.report);
   Model model = make_model(std::move(file), std::move(plan), job.example);
   dump.write_plan(model, job.report.tuning);
   if (!options.save_recipe.empty()) write_text_file(options.save_recipe, print_recipe(job.report));
@@ -104,7 +107,11 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
 
 void finish_graph(Pipeline& pipeline, const Job& job) {
   fold_affine(pipeline);
-  apply_precision(pipeline, job.precision);
+  // A CPU has time to store a transformer's residual sums in f32. Beside 8 bits, that gains
+  // nothing.
+  const bool keeps_sums = !job.target.is_cuda() && !wants_quantizing(job.options);
+  apply_precision(pipeline, job.precision,
+                  keeps_sums ? Narrowing::kAheadOfConvolutions : Narrowing::kAll);
   pack_for(job.backend, pipeline);
 }
 

@@ -5,7 +5,6 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "cpu/microkernel.h"
-#include "passes/lower_precision.h"
 
 namespace quench {
 namespace {
@@ -39,11 +38,12 @@ std::string choose_precision(const Graph& imported, const CompileOptions& option
   return asked;
 }
 
-void apply_precision(Pipeline& pipeline, std::string_view precision) {
+void apply_precision(Pipeline& pipeline, std::string_view precision, Narrowing narrowing) {
   const std::optional<DType> dtype = dtype_named(precision);
   if (!dtype || !is_half(*dtype)) return;
-  pipeline.run("lower_precision",
-               [&](const Graph& graph) { return lower_precision(graph, *dtype); });
+  pipeline.run_consuming("lower_precision", [&](Graph graph) {
+    return lower_precision(std::move(graph), *dtype, narrowing);
+  });
 }
 
 }  // namespace quench

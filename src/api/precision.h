@@ -1,6 +1,7 @@
 // The stage of compile() that chooses how what is not quantized is stored.
 #pragma once
 
+#include "passes/lower_precision.h"
 #include "passes/pipeline.h"
 #include "quench/compile.h"
 
@@ -10,6 +11,6 @@ namespace quench {
 std::string choose_precision(const Graph& imported, const CompileOptions& options,
                              CompileReport& report);
 
-void apply_precision(Pipeline& pipeline, std::string_view precision);
+void apply_precision(Pipeline& pipeline, std::string_view precision, Narrowing narrowing);
 
 }  // namespace quench

@@ -13,6 +13,18 @@
 namespace quench {
 namespace {
 
+constexpr int kMostAxes = 64;
+constexpr size_t kMostNodes = 2'000'000;
+
+void check_limits(std::span<const Type> results, size_t nodes) {
+  if (nodes == kMostNodes)
+    fail(ErrorCode::kUnsupported, "the graph has more than {} operations", kMostNodes);
+  for (const Type& type : results) {
+    if (type.rank() > kMostAxes)
+      fail(ErrorCode::kUnsupported, "a tensor has {} axes; the most is {}", type.rank(), kMostAxes);
+  }
+}
+
 // Equal for nodes that compute the same. Large constants are told apart by address.
 std::string identity_of(const Op& op, std::span<const Value> operands) {
   std::string key =
@@ -39,6 +51,7 @@ Value Builder::add(Op op, std::span<const Value> operands) {
   std::vector<Check> checks;
   std::vector<Type> types = infer(op, operand_types, checks);
   record(std::move(checks));
+  check_limits(types, graph_.nodes.size());
 
   const auto id = static_cast<ValueId>(graph_.values.size());
   if (mode_ == Mode::kSimplify && is_pure(op)) {
@@ -57,6 +70,13 @@ Value Builder::add(Op op, std::span<const Value> operands) {
   }
   graph_.nodes.push_back(std::move(node));
   return {*this, id};
+}
+
+void Builder::drop_elements(Value constant) {
+  Op& op = graph_.nodes[graph_.values[constant.id()].node].op;
+  // Another tensor may get its address.
+  known_nodes_.erase(identity_of(op, {}));
+  op = Const();
 }
 
 Value Builder::scalar(DType dtype, double value) {

@@ -68,6 +68,9 @@ class Builder {
   // A Const if all of `values` are constant.
   Value from_dims(DType dtype, Extents shape, std::vector<Dim> values);
 
+  // Frees a constant that no output will need.
+  void drop_elements(Value constant);
+
   // A name that no input's size has, and that was not given before.
   std::string new_symbol();
   // The symbols of a ToDims on `sizes`, which is added unless there is one.

@@ -5,6 +5,7 @@
 
 #include "base/arrays.h"
 #include "base/checked.h"
+#include "base/source_pages.h"
 #include "ir/evaluate.h"
 #include "ir/float_sizes.h"
 #include "ir/match.h"
@@ -43,7 +44,9 @@ Value fold_constants(Builder& b, const Op& op, Operands operands, const Type& ty
     const bool repeated = operand.as<Broadcast>() != nullptr;
     tensors.push_back(repeated ? evaluate_op(operand.node().op, {{tensor}}, {})[0] : tensor);
   }
-  return b.constant(evaluate_op(op, tensors, {})[0]);
+  const Tensor result = evaluate_op(op, tensors, {})[0];
+  std::ranges::for_each(tensors, release_pages);
+  return b.constant(result);
 }
 
 // Rounds towards zero, if the divisor's sign is known.

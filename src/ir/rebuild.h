@@ -18,4 +18,10 @@ using TranslateOutput = std::function<Value(const GraphOutput& output, Value tra
 Graph rebuild(const Graph& graph, const Translate& translate,
               const TranslateOutput& translate_output = {});
 
+// For a pass that replaces weights: it frees the old ones as it goes, so that both sets are never
+// held at once, and leaves `graph` without them. `translate` must read earlier constants only
+// through its operands, and keep no value of one for later.
+Graph rebuild_consuming(Graph& graph, const Translate& translate,
+                        const TranslateOutput& translate_output = {});
+
 }  // namespace quench

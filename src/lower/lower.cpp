@@ -14,7 +14,8 @@ void pack_for(const Backend& backend, Pipeline& pipeline) {
   const WeightLayout layout = [&](DType dtype, const Extents& shape) {
     return backend.weight_layout(dtype, shape);
   };
-  pipeline.run("pack_weights", [&](const Graph& graph) { return pack_weights(graph, layout); });
+  pipeline.run_consuming("pack_weights",
+                         [&](Graph graph) { return pack_weights(std::move(graph), layout); });
 }
 
 Plan lower(Graph graph, const Backend& backend, const PassObserver& observer) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/source_pages.h"
 #include "base/text.h"
 #include "ir/symbols.h"
 #include "ir/verify.h"
@@ -148,7 +149,7 @@ std::vector<std::string> operator_names() {
 }
 
 ImportedModel import_model(const std::filesystem::path& path, const ShapeRequests& requests) {
-  const SharedBytes file = map_file(path);
+  const SharedBytes file = map_source(path);
   return with_context([&] { return quote(path.string()); },
                       [&] { return import_with(file, {file, path}, requests); });
 }

@@ -106,6 +106,24 @@ void add_opset(Opsets& opsets, std::string_view entry) {
   opsets[without_alias(find_bytes(entry, 1).value_or(""))] = find_integer(entry, 2).value_or(0);
 }
 
+// Two bytes of a file can stand for an attribute that takes hundreds in memory.
+class Allowance {
+ public:
+  template <class Entry>
+  void add(std::vector<Entry>& list, Entry entry) {
+    constexpr size_t kMostEntries = 1'000'000;
+    constexpr size_t kMostBytes = size_t{1} << 30;
+    if (list.size() == kMostEntries || (bytes_ += sizeof(Entry)) > kMostBytes) {
+      fail(ErrorCode::kUnsupported, "it has more than {} nodes, attributes or tensors",
+           kMostEntries);
+    }
+    list.push_back(std::move(entry));
+  }
+
+ private:
+  size_t bytes_ = 0;
+};
+
 // clang-format off
 SparseTensorProto parse_sparse_tensor(std::string_view bytes) {
   SparseTensorProto tensor;
@@ -139,7 +157,7 @@ AttributeProto parse_attribute(std::string_view bytes) {
   return attribute;
 }
 
-NodeProto parse_node(std::string_view bytes) {
+NodeProto parse_node(std::string_view bytes, Allowance& allowance) {
   NodeProto node;
   for_each_field(bytes, [&](Field field) {
     switch (field.number()) {
@@ -147,7 +165,7 @@ NodeProto parse_node(std::string_view bytes) {
       case 2: node.outputs.push_back(field.bytes()); break;
       case 3: node.name = field.bytes(); break;
       case 4: node.op_type = field.bytes(); break;
-      case 5: node.attributes.push_back(parse_attribute(field.bytes())); break;
+      case 5: allowance.add(node.attributes, parse_attribute(field.bytes())); break;
       case 7: node.domain = without_alias(field.bytes()); break;
       case 8: node.overload = field.bytes(); break;
       case 9: add_entry(node.metadata, field.bytes()); break;
@@ -157,17 +175,17 @@ NodeProto parse_node(std::string_view bytes) {
   return node;
 }
 
-FunctionProto parse_function(std::string_view bytes) {
+FunctionProto parse_function(std::string_view bytes, Allowance& allowance) {
   FunctionProto function;
   for_each_field(bytes, [&](Field field) {
     switch (field.number()) {
       case 1: function.name = field.bytes(); break;
-      case 4: function.body.inputs.push_back({field.bytes()}); break;
-      case 5: function.body.outputs.push_back({field.bytes()}); break;
-      case 7: function.body.nodes.push_back(parse_node(field.bytes())); break;
+      case 4: allowance.add(function.body.inputs, {field.bytes()}); break;
+      case 5: allowance.add(function.body.outputs, {field.bytes()}); break;
+      case 7: allowance.add(function.body.nodes, parse_node(field.bytes(), allowance)); break;
       case 9: add_opset(function.opsets, field.bytes()); break;
       case 10: function.domain = without_alias(field.bytes()); break;
-      case 11: function.defaults.push_back(parse_attribute(field.bytes())); break;
+      case 11: allowance.add(function.defaults, parse_attribute(field.bytes())); break;
       case 13: function.overload = field.bytes(); break;
       default: field.skip();
     }
@@ -220,13 +238,16 @@ TensorProto parse_tensor(std::string_view bytes) {
 
 GraphProto parse_graph(std::string_view bytes) {
   GraphProto graph;
+  Allowance allowance;
   for_each_field(bytes, [&](Field field) {
     switch (field.number()) {
-      case 1: graph.nodes.push_back(parse_node(field.bytes())); break;
-      case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
-      case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
-      case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: graph.sparse_initializers.push_back(parse_sparse_tensor(field.bytes())); break;
+      case 1: allowance.add(graph.nodes, parse_node(field.bytes(), allowance)); break;
+      case 5: allowance.add(graph.initializers, parse_tensor(field.bytes())); break;
+      case 11: allowance.add(graph.inputs, parse_value_info(field.bytes())); break;
+      case 12: allowance.add(graph.outputs, parse_value_info(field.bytes())); break;
+      case 15:
+        allowance.add(graph.sparse_initializers, parse_sparse_tensor(field.bytes()));
+        break;
       default: field.skip();
     }
   });
@@ -236,13 +257,14 @@ GraphProto parse_graph(std::string_view bytes) {
 
 ModelProto parse_model(std::string_view bytes) {
   ModelProto model;
+  Allowance allowance;
   for_each_field(bytes, [&](Field field) {
     if (field.number() == 7) {
       model.graph = parse_graph(field.bytes());
     } else if (field.number() == 8) {
       add_opset(model.opsets, field.bytes());
     } else if (field.number() == 25) {
-      model.functions.push_back(parse_function(field.bytes()));
+      allowance.add(model.functions, parse_function(field.bytes(), allowance));
     } else {
       field.skip();
     }

@@ -6,6 +6,7 @@
 
 #include "base/arrays.h"
 #include "base/checked.h"
+#include "base/source_pages.h"
 #include "base/text.h"
 #include "ir/layout.h"
 #include "onnx/tensor_file.h"
@@ -120,7 +121,7 @@ SharedBytes TensorReader::external_bytes(const TensorProto& proto, size_t expect
     fail(ErrorCode::kInvalidModel, "its data is in the file {}; compile the model from its path",
          quote(name));
   const fs::path path = path_.empty() ? fs::path(name) : locate(name, path_);
-  if (!external_files_.contains(name)) external_files_.emplace(name, map_file(path));
+  if (!external_files_.contains(name)) external_files_.emplace(name, map_source(path));
   const SharedBytes& file = external_files_.at(name);
   const size_t offset = number_in(proto, "offset", 0);
   const size_t length = number_in(proto, "length", expected_size);
@@ -145,10 +146,11 @@ Tensor TensorReader::read(const TensorProto& proto) {
           fail(ErrorCode::kInvalidModel, "it has {} bytes, but {}{} takes {}", data.bytes.size(),
                name_of(dtype), to_string(proto.dims), size);
         }
-        const Tensor in_place(dtype, proto.dims, data.bytes.data(), data.owner);
-        return reinterpret_cast<uintptr_t>(in_place.data()) % size_of(dtype) == 0
-                   ? in_place
-                   : in_place.clone();
+        Tensor in_place(dtype, proto.dims, data.bytes.data(), data.owner);
+        if (reinterpret_cast<uintptr_t>(in_place.data()) % size_of(dtype) == 0) return in_place;
+        Tensor aligned = in_place.clone();
+        release_pages(in_place);
+        return aligned;
       });
 }
 

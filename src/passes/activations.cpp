@@ -36,14 +36,16 @@ bool is_layer(const Graph& graph, const Node& node) {
   if (is_any<MatMul>(node.op)) return graph.type(node.inputs[0]).shape.back() != 1;
   if (!is_any<Gather>(node.op)) return true;
   const auto* table = graph.producer(node.inputs[0]).as<Const>();
-  return table != nullptr && table->stored.rank() == 2 &&
-         std::ranges::min(table->stored.shape()) >= kSmallestTableSide;
+  const Shape& shape = graph.type(node.inputs[0]).shape;
+  return table != nullptr && table->layout.empty() && shape.size() == 2 &&
+         std::min(shape[0].constant(), shape[1].constant()) >= kSmallestTableSide;
 }
 
 Activations::Activations(const Graph& graph)
     : graph_(graph),
       follows_layer_(graph.values.size()),
       precedes_layer_(graph.values.size()),
+      precedes_convolution_(graph.values.size()),
       is_operand_(graph.values.size()),
       step_of_(graph.values.size(), -1) {
   trace_from_layers();
@@ -75,6 +77,8 @@ void Activations::trace_to_layers() {
                                           is_any<Quantize>(node->op) || is_view(node->op));
     for (const ValueId input : std::span(node->inputs).first(data_operands(*node))) {
       if (multiplies || is_on_path) precedes_layer_[input] = true;
+      if (is_any<Conv>(node->op) || precedes_convolution_[node->output])
+        precedes_convolution_[input] = true;
       if (multiplies) is_operand_[graph_.beneath_views(input)] = true;
     }
   }

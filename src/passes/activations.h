@@ -16,6 +16,7 @@ class Activations {
 
   // Whether a layer multiplies by it, or by a view of the same elements.
   bool is_operand(ValueId value) const { return is_operand_[graph_.beneath_views(value)]; }
+  bool precedes_convolution(ValueId value) const { return precedes_convolution_[value]; }
   // Whether that operand is an activation that an earlier step stores, and that the node can read
   // in 16 bits at no cost.
   bool is_loaded(const Node& reader, size_t operand) const;
@@ -27,6 +28,7 @@ class Activations {
   const Graph& graph_;
   std::vector<bool> follows_layer_;
   std::vector<bool> precedes_layer_;
+  std::vector<bool> precedes_convolution_;
   std::vector<bool> is_operand_;
   std::vector<int> step_of_;
   std::vector<bool> step_has_softmax_;

@@ -38,7 +38,7 @@ void freeze(Pipeline& pipeline) {
       // Before merging, which would make the last block compute every query.
       .run("narrow_rows", narrow_rows)
       .run("close_quantization", close_quantization)
-      .run("merge_products", merge_products)
+      .run_consuming("merge_products", merge_products)
       .run("tie_tables", tie_tables);
 }
 

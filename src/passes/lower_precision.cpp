@@ -37,7 +37,8 @@ bool is_dequantized(Value value) { return beneath_views(value).as<Dequantize>() 
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, DType half) : graph_(graph), half_(half), activations_(graph) {}
+  Lowering(const Graph& graph, DType half, Narrowing narrowing)
+      : graph_(graph), half_(half), narrowing_(narrowing), activations_(graph) {}
 
   Value translate(Builder& b, const Node& node, std::span<const Value> operands) {
     if (node.output_count != 1) return {};
@@ -62,6 +63,9 @@ class Lowering {
 
   bool is_stored_narrow(const Node& reader, size_t operand) const {
     if (half_ == DType::kF16 && !activations_.is_operand(reader.inputs[operand])) return false;
+    if (half_ == DType::kBF16 && narrowing_ == Narrowing::kAheadOfConvolutions &&
+        !activations_.precedes_convolution(reader.inputs[operand]))
+      return false;
     return activations_.is_loaded(reader, operand);
   }
 
@@ -103,6 +107,7 @@ class Lowering {
 
   const Graph& graph_;
   DType half_;
+  Narrowing narrowing_;
   Activations activations_;
   std::map<ValueId, Value> narrowed_;
 };
@@ -117,13 +122,14 @@ DType own_precision(const Graph& graph) {
   return is_half(most) ? most : DType::kF32;
 }
 
-Graph lower_precision(const Graph& graph, DType half) {
+Graph lower_precision(Graph graph, DType half, Narrowing narrowing) {
   // As lowering will, which decides what is stored.
-  const Graph moved = apply_rules(graph, {{{"compute_before_concat", compute_before_concat}}});
-  Lowering lowering(moved, half);
-  return rebuild(moved, [&](Builder& b, const Node& node, std::span<const Value> operands) {
-    return lowering.translate(b, node, operands);
-  });
+  Graph moved = apply_rules(std::move(graph), {{{"compute_before_concat", compute_before_concat}}});
+  Lowering lowering(moved, half, narrowing);
+  return rebuild_consuming(moved,
+                           [&](Builder& b, const Node& node, std::span<const Value> operands) {
+                             return lowering.translate(b, node, operands);
+                           });
 }
 
 }  // namespace quench

@@ -121,17 +121,20 @@ void merge(Value x, std::span<const Projection> siblings, std::map<ValueId, Valu
 
 }  // namespace
 
-Graph merge_products(const Graph& graph) {
+Graph merge_products(Graph graph) {
   std::map<const Node*, std::vector<Projection>> by_first;
   for (const auto& [family, siblings] : find_projections(graph))
     by_first[siblings[0].product] = siblings;
   std::map<ValueId, Value> results;
-  return rebuild(graph, [&](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
-    if (const auto family = by_first.find(&node); family != by_first.end())
-      merge(operands[0], family->second, results);
-    const auto result = results.find(node.output);
-    return result != results.end() ? result->second : Value();
-  });
+  return rebuild_consuming(
+      graph, [&](Builder& /*b*/, const Node& node, std::span<const Value> operands) {
+        if (const auto family = by_first.find(&node); family != by_first.end()) {
+          merge(operands[0], family->second, results);
+          by_first.erase(family);
+        }
+        const auto result = results.find(node.output);
+        return result != results.end() ? result->second : Value();
+      });
 }
 
 }  // namespace quench

@@ -6,6 +6,6 @@ namespace quench {
 
 // Makes one product, with one bias, of those that share their activations, as attention's queries,
 // keys and values do. Products with more in their epilogue than a bias are left apart.
-Graph merge_products(const Graph& graph);
+Graph merge_products(Graph graph);
 
 }  // namespace quench

@@ -1,9 +1,7 @@
 #include "passes/pack_weights.h"
 
-#include <map>
-
 #include "base/arrays.h"
-#include "base/hash.h"
+#include "base/tensor_pool.h"
 #include "ir/compose.h"
 #include "ir/match.h"
 #include "ir/nibble_weights.h"
@@ -91,27 +89,22 @@ class Packer {
     const Extents shape = evaluate(value.shape(), {});
     const Layout layout = layout_for(shape);
     if (layout == constant->layout) return value;
-    const Tensor plain = constant->plain();
-    std::vector<std::pair<Tensor, Value>>& alike =
-        repacked_[hash_bytes({plain.data(), plain.byte_size()})];
-    for (const auto& [other, repacked] : alike) {
-      if (repacked.as<Const>()->layout == layout && identical(other, plain)) return repacked;
-    }
-    const Const packed = {pack(plain, layout), layout, layout.empty() ? Extents() : shape};
-    return alike.emplace_back(plain, value.builder().add(packed)).second;
+    // The builder merges constants at one address.
+    return value.builder().add(Const{repacked_.first_like(pack(constant->plain(), layout)), layout,
+                                     layout.empty() ? Extents() : shape});
   }
 
   const WeightLayout& layout_of_;
   std::vector<bool> is_weights_;
   // Layers may share weights, of which each has by now a transposed copy of its own.
-  std::map<uint64_t, std::vector<std::pair<Tensor, Value>>> repacked_;
+  TensorPool repacked_;
 };
 
 }  // namespace
 
-Graph pack_weights(const Graph& graph, const WeightLayout& layout_of) {
+Graph pack_weights(Graph graph, const WeightLayout& layout_of) {
   Packer packer(graph, layout_of);
-  return rebuild(
+  return rebuild_consuming(
       graph,
       [&](Builder& b, const Node& node, std::span<const Value> operands) {
         return packer.translate(b, node, operands);

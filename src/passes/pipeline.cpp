@@ -11,7 +11,17 @@ Graph apply_throughout(const Graph& graph, const Pipeline::Pass& pass) {
   return with_bodies(pass(graph), [&](const Graph& body) { return apply_throughout(body, pass); });
 }
 
+Graph consume_throughout(Graph graph, const std::function<Graph(Graph)>& pass) {
+  return with_bodies(pass(std::move(graph)),
+                     [&](const Graph& body) { return consume_throughout(body, pass); });
+}
+
 }  // namespace
+
+Pipeline& Pipeline::run_consuming(std::string_view name, const std::function<Graph(Graph)>& pass) {
+  accept(name, consume_throughout(std::move(graph_), pass), {});
+  return *this;
+}
 
 Pipeline& Pipeline::run(std::string_view name, const Pass& pass) {
   accept(name, apply_throughout(graph_, pass), {});
@@ -27,8 +37,12 @@ Pipeline& Pipeline::run_logged(std::string_view name,
 }
 
 Pipeline& Pipeline::run(std::string_view name, std::initializer_list<Rule> rules) {
-  return run_logged(
-      name, [&](const Graph& graph, RewriteLog* log) { return apply_rules(graph, rules, log); });
+  RewriteLog log;
+  const auto pass = [&](Graph graph) {
+    return apply_rules(std::move(graph), rules, observer_ ? &log : nullptr);
+  };
+  accept(name, consume_throughout(std::move(graph_), pass), log);
+  return *this;
 }
 
 void Pipeline::accept(std::string_view name, Graph graph, const RewriteLog& log) {

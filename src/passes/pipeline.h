@@ -21,6 +21,8 @@ class Pipeline {
   using Pass = std::function<Graph(const Graph&)>;
 
   Pipeline& run(std::string_view name, const Pass& pass);
+  // For one that frees the weights that it replaces.
+  Pipeline& run_consuming(std::string_view name, const std::function<Graph(Graph)>& pass);
   // The log is null if nobody would see it.
   Pipeline& run_logged(std::string_view name,
                        const std::function<Graph(const Graph&, RewriteLog*)>& pass);

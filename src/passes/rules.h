@@ -60,7 +60,7 @@ using RewriteLog = std::vector<Verdict>;
 std::string to_string(const Verdict& verdict);
 
 // One forward sweep. At each node, the first rule that gives a value wins.
-Graph apply_rules(const Graph& graph, std::span<const Rule> rules, RewriteLog* log = nullptr);
+Graph apply_rules(Graph graph, std::span<const Rule> rules, RewriteLog* log = nullptr);
 
 // For a commutative Map, its operands in both orders; nothing if `value` is not that op.
 std::vector<std::pair<Value, Value>> either_order(Value value, ScalarOp op);

@@ -82,10 +82,12 @@ class Equalizer {
   // A channel with small weights may still be large through its bias.
   void note_bias(const Node& sum) {
     for (size_t side = 0; side < 2; ++side) {
-      const auto layer = std::ranges::find(
-          layers_, sum.inputs[side], [](const ClassedLayer& own) { return own.node->output; });
+      const auto result_of = [](const ClassedLayer& own) { return own.node->output; };
+      const auto layer = std::ranges::lower_bound(layers_, sum.inputs[side], {}, result_of);
       const ValueId other = sum.inputs[1 - side];
-      if (layer == layers_.end() || !is_channel_constant(graph_, other)) continue;
+      if (layer == layers_.end() || result_of(*layer) != sum.inputs[side] ||
+          !is_channel_constant(graph_, other))
+        continue;
       const std::vector<double> values =
           to_doubles(graph_.producer(graph_.beneath_views(other)).as<Const>()->stored);
       for (size_t j = 0; j < layer->biases.size(); ++j) {

@@ -1,5 +1,7 @@
 #include "quant/rounding.h"
 
+#include "base/source_pages.h"
+
 namespace quench {
 namespace {
 
@@ -64,8 +66,12 @@ std::vector<float> row_gains(const LayerWeights& weights, std::span<const float>
 
 QuantizedColumns round_to_nearest(const LayerWeights& weights, const ColumnFormat& format,
                                   std::span<const float> factors) {
-  if (weights.groups == 1 || factors.empty())
-    return quantize_columns(weights.matrix, format, row_gains(weights, factors));
+  if (weights.groups == 1 || factors.empty()) {
+    QuantizedColumns rounded =
+        quantize_columns(weights.matrix, format, row_gains(weights, factors));
+    release_pages(weights.matrix);
+    return rounded;
+  }
   Tensor gained = weights.matrix.clone();
   float* weight = gained.mutable_elements<float>().data();
   for (int64_t k = 0; k < weights.depth(); ++k) {
