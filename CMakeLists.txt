@@ -96,7 +96,8 @@ if(QUENCH_BUILD_PYTHON)
 endif()
 
 if(QUENCH_BUILD_TESTS)
-  quench_add_test_program(quench_cuda_tests "${cuda_test_sources}" GTest::gmock GTest::gtest_main)
+  quench_add_test_program(quench_cuda_tests "${cuda_test_sources};tests/support/guard_pages.cpp"
+                          GTest::gmock GTest::gtest_main)
   quench_add_test_program(quench_server "tests/cuda/tools/serve_commands.cpp;$<FILTER:$<TARGET_OBJECTS:quench>,EXCLUDE,cmake_pch>")
   target_link_options(quench_server PRIVATE LINKER:--wrap=main)
   add_library(quench_fake_driver MODULE EXCLUDE_FROM_ALL tests/cuda/tools/fake_driver.cpp)

@@ -36,6 +36,9 @@ HWY_INLINE hn::Vec<TagOf<int32_t>> whole_numbers(Floats x) {
   return {_mm256_cvttps_epi32(x.raw)};
 #elif HWY_TARGET == HWY_AVX3
   return {_mm512_maskz_cvttps_epi32(0xffff, x.raw)};
+#elif HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SCALAR
+  // In C++, converting NaN is undefined.
+  return hn::ConvertTo(TagOf<int32_t>(), hn::IfThenZeroElse(hn::IsNaN(x), x));
 #else
   return hn::ConvertTo(TagOf<int32_t>(), x);
 #endif

@@ -6,10 +6,10 @@
 #include <sstream>
 
 #include "base/fail.h"
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
+#include "cuda/cubin_cache.h"
 #include "cuda/embedded.h"
 #include "cuda/nvrtc.h"
 
@@ -43,37 +43,6 @@ uint64_t hash_of_setting(std::span<const std::string> flags) {
   return hash_text(setting);
 }
 
-// An entry is the checksum of the rest, the log, a zero byte and the image.
-std::string checksum_of(std::string_view text) { return fmt::format("{:016x}", hash_text(text)); }
-
-std::optional<Cubin> read_entry(const fs::path& path, const Source& source) {
-  try {
-    const SharedBytes file = map_file(path);
-    const std::string_view rest = file.text().substr(std::min<size_t>(16, file.bytes.size()));
-    const size_t end_of_log = rest.find('\0');
-    if (!file.text().starts_with(checksum_of(rest)) || end_of_log == std::string_view::npos) {
-      return std::nullopt;
-    }
-    return Cubin{source.entry, std::string(rest.substr(end_of_log + 1)),
-                 std::string(rest.substr(0, end_of_log))};
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
-// False if it could not, as in a read-only home.
-bool write_entry(const fs::path& path, const Cubin& cubin) {
-  std::error_code ignored;
-  fs::create_directories(path.parent_path(), ignored);
-  const std::string rest = cubin.log + '\0' + cubin.image;
-  try {
-    write_text_file(path, checksum_of(rest) + rest);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 uint64_t key_of(const Source& source, int architecture) {
@@ -88,12 +57,12 @@ std::vector<Cubin> compile(std::span<const Source> sources, const CompilerOption
   const auto compile_one = [&](const Source& source) {
     const bool is_late = stopwatch.seconds() > options.seconds;
     if (options.cache.empty()) return is_late ? Cubin() : run_nvrtc(source, flags);
-    const fs::path path = options.cache / fmt::format("{}-{:016x}-{}", source.entry, setting,
-                                                      checksum_of(source.text));
-    if (std::optional<Cubin> cached = read_entry(path, source)) return *std::move(cached);
+    const fs::path path = options.cache / fmt::format("{}-{:016x}-{:016x}", source.entry, setting,
+                                                      hash_text(source.text));
+    if (std::optional<Cubin> cached = read_cached(path)) return *std::move(cached);
     if (is_late) return Cubin();
     Cubin cubin = run_nvrtc(source, flags);
-    write_entry(path, cubin);
+    write_cached(path, cubin);
     return cubin;
   };
 

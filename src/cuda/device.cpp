@@ -143,9 +143,10 @@ void Stream::copy(Address to, Address from, size_t bytes) const {
 
 void Stream::copy_runs(const RunCopy& copy) const {
   const Device::Scope scope(device_);
-  // The driver takes no longer pitch.
-  if (std::max(copy.from.pitch, copy.to.pitch) <= INT32_MAX)
-    return check(driver().copy_runs(&copy, handle()), "copy within the GPU");
+  // The driver takes no longer pitch, and may refuse any that it did not choose.
+  if (std::max(copy.from.pitch, copy.to.pitch) <= INT32_MAX &&
+      driver().copy_runs(&copy, handle()) == 0)
+    return;
   for (size_t i = 0; i < copy.count; ++i)
     this->copy(copy.to.device + i * copy.to.pitch, copy.from.device + i * copy.from.pitch,
                copy.bytes);

@@ -127,6 +127,26 @@ TEST(Session, GivesTheSameResultsWhateverShapesCameBefore) {
   }
 }
 
+TEST(Session, OfEightOnOneModelGiveTheSameResultsAtChangingShapes) {
+  const Model model = model_of(encoder(64));
+  // Of its own, so that the threads are the first to use the other's caches.
+  const Model alone = model_of(encoder(64));
+  std::vector<Tensor> expected;
+  while (expected.size() < 70)
+    expected.push_back(first_output(alone, sentence(std::ssize(expected))));
+  std::vector<std::jthread> threads;
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    threads.emplace_back([&, seed] {
+      std::mt19937 random(seed);
+      Session session(model, 1 + static_cast<int>(seed % 2));
+      for (int run = 0; run < 100; ++run) {
+        const auto tokens = static_cast<int64_t>(random() % expected.size());
+        ASSERT_TRUE(identical(session.run(sentence(tokens))[0], expected[tokens]));
+      }
+    });
+  }
+}
+
 TEST(Session, TakesItsOwnOutputsAsInputs) {
   for (const bool grows : {false, true}) {
     Builder b;

@@ -14,7 +14,8 @@ include(${root}/cmake/compiler.cmake)
 file(GLOB kernels CONFIGURE_DEPENDS ${root}/src/cpu/*.cpp)
 file(GLOB others CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/ir/*.cpp
      ${root}/src/passes/*.cpp ${root}/src/plan/*.cpp ${root}/src/lower/lower.cpp
-     ${root}/src/quant/columns.cpp ${root}/src/quant/groups.cpp ${root}/tests/cpu/*.cpp)
+     ${root}/src/quant/columns.cpp ${root}/src/quant/groups.cpp ${root}/tests/cpu/*.cpp
+     ${root}/tests/support/guard_pages.cpp)
 
 add_library(kernels OBJECT ${kernels})
 target_compile_options(kernels PRIVATE ${QUENCH_KERNEL_OPTIONS})

@@ -5,7 +5,9 @@ Results are right there when every step goes through the host.
 
 import json
 import os
+import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -111,6 +113,41 @@ def test_tuning_is_kept_on_disk_and_in_the_file(quench, calls_of, tmp_path):
     calls, _ = calls_of("run", path, "-o", tmp_path / "out.npz", **elsewhere)
     assert (calls["launch"], calls["time"]) == (1, 0)
     assert not (tmp_path / "empty").exists()
+
+
+@pytest.mark.parametrize("fault", ["garbage", "cut short", "folders", "no folder"])
+def test_a_damaged_or_unwritable_cache_only_costs_time(quench, calls_of, tmp_path, fault):
+    source, path = quench.save(parse(NORM)), tmp_path / "model.qnch"
+    words = ["compile", source, "-o", path, "--target", "cuda"]
+    calls_of(*words)
+    first, cache = path.read_bytes(), tmp_path / "cache" / "quench"
+    entries = list(cache.glob("*/*"))
+    assert {entry.parent.name for entry in entries} == {"cubins", "timings"}
+    for entry in entries:
+        whole = entry.read_bytes()
+        entry.write_bytes(whole[: len(whole) // 2] if fault == "cut short" else whole[::-1])
+        if fault == "folders":
+            entry.unlink()
+            entry.mkdir()
+    # Unlike permissions, a file in its place also stops root.
+    if fault == "no folder":
+        shutil.rmtree(cache)
+        cache.write_text("")
+    assert calls_of(*words)[0]["time"] > 0
+    assert path.read_bytes() == first
+
+
+def test_compiles_at_once_share_a_cache(quench, calls_of, tmp_path):
+    source, paths = quench.save(parse(NORM)), [tmp_path / f"{i}.qnch" for i in range(5)]
+
+    def timings_for(path):
+        return calls_of("compile", source, "-o", path, "--target", "cuda")[0]["time"]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(timings_for, paths[1:]))
+    assert timings_for(paths[0]) == 0
+    assert len({path.read_bytes() for path in paths}) == 1
+    assert not list(tmp_path.rglob("*.tmp"))
 
 
 def test_repeated_calls_replay_one_graph(quench, calls_of):

@@ -24,9 +24,9 @@ from quantized_models import (
     session_for,
     transformer,
 )
+from random_models import grown
 from test_cases import CASES
 from test_operators import PASSING, each_of, parameters_of, with_constants, with_open_sizes
-from test_random_models import Growing
 
 STRIDE = 1 if os.environ.get("QUENCH_ALL_EXPORTS") else 5
 # ONNX Runtime draws other numbers from the same seed.
@@ -106,9 +106,7 @@ def test_shared_case(quench, tmp_path, name):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("QUENCH_SEEDS", "30"))))
 def test_random_model(quench, seed):
-    g = Growing(1000 + seed)
-    while len(g.values) < 12:
-        g.grow()
+    g = grown(1000 + seed)
     outputs = list(g.values)[-1:0:-4]
     path = exported(quench, quench.save(g.model(outputs)))
     again = quench.compile(path, "--tune", "off")

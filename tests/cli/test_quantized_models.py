@@ -24,7 +24,7 @@ from quantized_models import (
     session_for,
     transformer,
 )
-from test_random_models import Growing
+from random_models import Growing
 
 U8, I8, FLOAT = QuantType.QUInt8, QuantType.QInt8, TensorProto.FLOAT
 QDQ, OPERATORS = QuantFormat.QDQ, QuantFormat.QOperator

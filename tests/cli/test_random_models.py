@@ -1,213 +1,114 @@
-"""Seeded random models with open sizes, against ONNX Runtime. QUENCH_SEEDS sets how many.
-
-Nodes are proposed blindly, and kept if ONNX Runtime runs them at every size.
-"""
+"""Random models against ONNX Runtime. QUENCH_SEEDS sets how many. One that fails is shrunk."""
 
 import os
-import random
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from conftest import assert_close
-from onnx import helper
+from conftest import DEVICE, RefusedError, assert_close, snr
+from random_models import grown, session_for
+from shrinking import shrunk
 
-SIZES = [{"n": 1, "h": 6, "w": 10}, {"n": 2, "h": 9, "w": 4}, {"n": 3, "h": 17, "w": 17}]
-LARGEST = 60_000
-
-
-def model_of(nodes, inputs, outputs, constants):
-    untyped = [helper.make_empty_tensor_value_info(name) for name in outputs]
-    graph = helper.make_graph(nodes, "g", inputs, untyped, constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+SEEDS = range(int(os.environ.get("QUENCH_SEEDS", "60")))
+SCHEMES = ["int8", "int8-static", "int8-weight", "int4", "fp8", "fp8-static", "bf16", "f16"]
+# In so small a tensor, one rounding that falls the other way is much of the error.
+LEAST_SNR = 22
 
 
-def session_for(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
-
-
-class Growing:
-    def __init__(self, seed):
-        self.choose, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        shape = ["n", self.choose.choice([1, 3, 8, 20]), "h", "w"]
-        self.inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)]
-        self.feeds = [{"x": self.floats(*(sizes.get(s, s) for s in shape))} for sizes in SIZES]
-        self.nodes, self.constants = [], []
-        # Each kept value, at each of the sizes.
-        self.values = {"x": [feed["x"] for feed in self.feeds]}
-
-    def floats(self, *shape):
-        return self.numbers.uniform(-1, 1, shape).astype(np.float32)
-
-    def op(self, operator, *operands, outputs=1, **attributes):
-        names = [x if isinstance(x, str) else self.constant(x) for x in operands]
-        results = [f"v{len(self.nodes)}_{i}" for i in range(outputs)]
-        self.nodes.append(helper.make_node(operator, names, results, **attributes))
-        return results[0] if outputs == 1 else results
-
-    def constant(self, value):
-        name = f"c{len(self.constants)}"
-        self.constants.append(onnx.numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def shape(self, x):
-        return self.values[x][0].shape
-
-    def axis(self, x):
-        return self.choose.randrange(len(self.shape(x)))
-
-    def any(self):
-        return self.choose.choice(list(self.values))
-
-    def model(self, outputs):
-        return model_of(self.nodes, self.inputs, outputs, self.constants)
-
-    def grow(self):
-        x = self.choose.choice(list(self.values)[-3:])
-        before = len(self.nodes)
+def results_of(model, feeds):
+    """ONNX Runtime's, for the feeds that it takes."""
+    try:
+        session = session_for(model)
+    except Exception:  # Its errors share no narrower base.
+        return []
+    names, results = [output.name for output in session.get_outputs()], []
+    for feed in feeds:
         try:
-            y = self.choose.choice(PROPOSALS)(self, x)
-            session = session_for(self.model([y]))
-            results = [session.run(None, feed)[0] for feed in self.feeds]
-        except Exception:  # ONNX Runtime's errors share no narrower base.
-            results = []
-        ranks = {result.ndim for result in results}
-        if len(ranks) == 1 and 0 not in ranks and all(0 < r.size < LARGEST for r in results):
-            self.values[y] = results
-        else:
-            del self.nodes[before:]
+            results.append((feed, dict(zip(names, session.run(None, feed), strict=True))))
+        except Exception:
+            continue
+    return results
 
 
-def unary(g, x):
-    return g.op(g.choose.choice(["Relu", "Tanh", "Neg", "HardSwish", "Sin", "LeakyRelu"]), x)
-
-
-def binary(g, x):
-    return g.op(g.choose.choice(["Add", "Mul", "Max", "Sub"]), x, g.any())
-
-
-def with_constant(g, x):
-    axis = g.axis(x)
-    other = g.floats(g.shape(x)[axis], *[1] * (len(g.shape(x)) - axis - 1))
-    return g.op(g.choose.choice(["Add", "Mul", "PRelu"]), x, other)
-
-
-def transpose(g, x):
-    rank = len(g.shape(x))
-    return g.op("Transpose", x, perm=g.choose.sample(range(rank), rank))
-
-
-def reshape(g, x):
-    tail = g.choose.choice([[-1], [2, -1], [-1, 2], [1, -1], [-1, 1]])
-    return g.op("Reshape", x, [0] * g.axis(x) + tail)
-
-
-def reshape_back(g, x):
-    return g.op("Reshape", x, g.op("Shape", g.any()))
-
-
-def cut(g, x):
-    bounds = [(1, 99, 1), (0, -1, 1), (0, 99, 2), (-1, -99, -1), (1, 3, 1), (-2, 99, 1)]
-    start, end, step = g.choose.choice(bounds)
-    return g.op("Slice", x, [start], [end], [g.axis(x)], [step])
-
-
-def join(g, x):
-    pieces = [x, g.any(), unary(g, x)][: g.choose.choice([2, 3])]
-    return g.op("Concat", *g.choose.sample(pieces, len(pieces)), axis=g.axis(x))
-
-
-def pad(g, x):
-    pads = [g.choose.choice([0, 1, 2]) for _ in range(2)]
-    mode = g.choose.choice(["constant", "constant", "edge"])
-    return g.op("Pad", x, pads, np.float32(g.choose.choice([0, 0, 1])), [g.axis(x)], mode=mode)
-
-
-def convolve(g, x):
-    channels, spatial = g.shape(x)[1], len(g.shape(x)) - 2
-    groups = g.choose.choice([1, 1, 2, channels])
-    each, kernel = g.choose.choice([1, 2, 5, 16]), g.choose.choice([1, 2, 3, 3])
-    weights = g.floats(groups * each, channels // groups, *[kernel] * spatial) / channels**0.5
-    attributes = {"group": groups, "strides": [g.choose.choice([1, 1, 2])] * spatial}
-    if g.choose.random() < 0.2:
-        weights = weights.reshape(channels, each, *weights.shape[2:])
-        return g.op("ConvTranspose", x, weights, **attributes)
-    pads = [g.choose.choice([0, 1, 1])] * 2 * spatial
-    return g.op("Conv", x, weights, g.floats(groups * each), pads=pads, **attributes)
-
-
-def pool(g, x):
-    spatial = len(g.shape(x)) - 2
-    attributes = {"kernel_shape": [3] * spatial, "pads": [1] * 2 * spatial}
-    strides = [g.choose.choice([1, 2])] * spatial
-    return g.op(g.choose.choice(["MaxPool", "AveragePool"]), x, strides=strides, **attributes)
-
-
-def resize(g, x):
-    scales = np.array([1, 1] + [2] * (len(g.shape(x)) - 2), np.float32)
-    return g.op("Resize", x, "", scales, mode=g.choose.choice(["nearest", "linear"]))
-
-
-def reduce(g, x):
-    operator = g.choose.choice(["ReduceMean", "ReduceMax"])
-    return g.op(operator, x, sorted({g.axis(x), g.axis(x)}), keepdims=g.choose.choice([0, 1, 1]))
-
-
-def softmax(g, x):
-    return g.op("Softmax", x, axis=g.axis(x))
-
-
-def multiply(g, x):
-    weights = g.floats(g.shape(x)[-1], g.choose.choice([1, 7, 32])) / g.shape(x)[-1] ** 0.5
-    return g.op("Tanh", g.op("MatMul", x, g.choose.choice([weights, g.any()])))
-
-
-def gather(g, x):
-    return g.op("Gather", x, g.choose.choice([0, -1, [1, 0], [0, 2], [[0, -1]]]), axis=g.axis(x))
-
-
-def keep_positive(g, x):
-    flat = g.op("Reshape", "x", [-1])
-    found = g.op("Reshape", g.op("NonZero", g.op("Greater", flat, np.float32(0.5))), [-1])
-    return g.op("Gather", x, g.op("Mod", found, np.int64(g.shape(x)[0])))
-
-
-def best(g, x):
-    return g.op("TopK", x, [2], axis=g.axis(x), outputs=2)[0]
-
-
-def branch(g, x):
-    first = g.op("Gather", g.op("Reshape", "x", [-1]), 0)
-    condition = g.op("Less", first, np.float32(0))
-    bodies = {}
-    for name in ("then_branch", "else_branch"):
-        start = len(g.nodes)
-        y = g.choose.choice([unary, cut, pad, binary, convolve])(g, x)
-        nodes, g.nodes[start:] = g.nodes[start:], []
-        nodes[-1].output[0] = f"{y}_{name}"
-        outputs = [helper.make_empty_tensor_value_info(nodes[-1].output[0])]
-        bodies[name] = helper.make_graph(nodes, name, [], outputs)
-    return g.op("If", condition, **bodies)
-
-
-PROPOSALS = [unary, binary, with_constant, transpose, reshape, reshape_back, cut, join, pad]
-PROPOSALS += [convolve, pool, resize, reduce, softmax, multiply, gather, keep_positive, best]
-PROPOSALS += [branch, convolve, convolve, binary, join]
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("QUENCH_SEEDS", "60"))))
-def test_a_random_model_agrees_with_onnx_runtime_at_three_sizes(quench, seed):
-    g = Growing(seed)
-    while len(g.values) < 12:
-        g.grow()
-    names = list(g.values)
-    outputs = list(dict.fromkeys([names[-1], *g.choose.sample(names[1:], 2)]))
-    compiled = quench.compile(quench.save(g.model(outputs)), "--tune", "off")
-    for i, feed in enumerate(g.feeds):
-        expected = {name: g.values[name][i] for name in outputs}
+def check_in_float(quench, model, feeds):
+    compiled = quench.compile(quench.save(model), "--tune", "off")
+    for feed, expected in results_of(model, feeds):
         assert_close(quench.run(compiled, feed), expected, rtol=1e-3, atol=1e-4)
+    # What a reshape or a maximum makes of nothing is often undefined.
+    for feed, expected in results_of(model, [{"x": feeds[0]["x"][:0]}]):
+        try:
+            got = quench.run(compiled, feed)
+        except RefusedError:
+            continue
+        assert {x: got[x].size for x in expected} == {x: y.size for x, y in expected.items()}
+
+
+def check_scheme(quench, model, feeds, scheme, folder):
+    """ONNX Runtime runs the export of the quantized model."""
+    # It has one sample. Those of the others, taken apart, may choose branches that do not fit.
+    np.savez(folder / "calib.npz", **feeds[0])
+    flags = ["--precision", scheme]
+    if scheme not in ("bf16", "f16"):
+        # For AVX2, layers as thin as these would stay float.
+        target = "cpu:dot" if DEVICE == "cpu" else DEVICE
+        flags = ["--quant", scheme, "--calib", folder / "calib.npz", "--target", target]
+    compiled = quench.compile(quench.save(model), "--tune", "off", *flags)
+    quench("export", compiled, "-o", folder / "exported.onnx")
+    results = results_of(onnx.load(folder / "exported.onnx"), feeds)
+    assert len(results) == len(feeds), "ONNX Runtime refuses the export"
+    for feed, expected in results:
+        got = quench.run(compiled, feed)
+        for name, want in expected.items():
+            assert got[name].shape == want.shape
+            assert np.allclose(got[name], want, atol=0.02) or snr(got[name], want) > LEAST_SNR
+
+
+def check_or_shrink(seed, check, folder):
+    g = grown(seed)
+    names = list(g.values)
+    model = g.model(list(dict.fromkeys([names[-1], *g.choose.sample(names[1:], 2)])))
+
+    def fails(candidate):
+        if len(results_of(candidate, g.feeds)) < len(g.feeds):
+            return False
+        try:
+            check(candidate, g.feeds)
+        except (AssertionError, RefusedError):
+            return True
+        return False
+
+    assert len(results_of(model, g.feeds)) == len(g.feeds)
+    try:
+        check(model, g.feeds)
+    except (AssertionError, RefusedError) as error:
+        small = shrunk(model, fails)
+        onnx.save(small, folder / "shrunk.onnx")
+        nodes = "".join(onnx.printer.to_text(node) for node in small.graph.node)
+        raise AssertionError(f"{folder / 'shrunk.onnx'} fails too:\n{nodes}") from error
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_model_agrees_with_onnx_runtime_at_four_sizes(quench, tmp_path, seed):
+    check_or_shrink(seed, lambda model, feeds: check_in_float(quench, model, feeds), tmp_path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_model_agrees_with_its_export_in_any_scheme(quench, tmp_path, seed):
+    def check(model, feeds):
+        check_scheme(quench, model, feeds, SCHEMES[seed % len(SCHEMES)], tmp_path)
+
+    check_or_shrink(10**6 + seed, check, tmp_path)
+
+
+def test_shrinking_leaves_only_the_node_at_fault():
+    g = grown(0)
+    g.values[g.op("Cos", list(g.values)[-1])] = []
+    model = g.model([g.op("Neg", list(g.values)[-1])])
+
+    def fails(candidate):
+        return any(x.op_type == "Cos" for x in candidate.graph.node) and results_of(
+            candidate, g.feeds
+        )
+
+    left = [node.op_type for node in shrunk(model, fails).graph.node]
+    assert [name for name in left if name != "Identity"] == ["Cos"]

@@ -20,6 +20,10 @@ def test_a_released_file_gives_its_results(quench, file):
     output = quench.run(file, inputs, "--device", "cpu")["output"]
     exact = reference(onnx.load(FOLDER / "model.onnx"), inputs)
     released = read_npz(file.with_suffix(".npz"))["output"]
-    # Other kernels add in another order, which may flip a rounding.
-    assert snr(output, released) > min(snr(released, exact) + 10, 100)
+    # Other kernels add in another order, which may flip a rounding. Those for AMX also round the
+    # weights of attention to bf16, so they can only be as accurate.
+    plain = quench.run(file, inputs, "--device", "cpu", environment={"QUENCH_ISA": "scalar"})
+    alike = plain["output"] if file.stem == "bf16" else output
+    assert snr(alike, released) > min(snr(released, exact) + 10, 100)
+    assert snr(output, exact) > min(snr(released, exact) - 3, 100)
     assert snr(output, exact) > (100 if file.stem == "none" else 15)

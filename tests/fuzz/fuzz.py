@@ -25,6 +25,8 @@ def fuzz(target, seconds):
     limits = [f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=4096"]
     words = [BUILD / "quench_fuzzer", corpus, f"-artifact_prefix={findings}/", *limits]
     environment = {**os.environ, "QUENCH_FUZZ": target, "QUENCH_MEMORY_MB": "64"}
+    # A fifth of the time would go to noting where each block was allocated.
+    environment.setdefault("ASAN_OPTIONS", "malloc_context_size=0:quarantine_size_mb=16")
     log = BUILD / f"{target}.log"
     with log.open("wb") as file:
         done = subprocess.run(

@@ -71,6 +71,7 @@ SEEDS = {
     ],
     "stats": lambda: written_by_compile(MODEL.read_bytes(), "--save-stats", *CALIBRATED),
     "timings": lambda: [json.dumps([{"name": "a", "seconds": 1e-5}, {"name": "b"}]).encode()],
+    "cubins": lambda: [b"ptxas info\0\x7fELF"],
 }
 
 

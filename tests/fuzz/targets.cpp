@@ -6,6 +6,7 @@
 #include "api/model_state.h"
 #include "base/checked.h"
 #include "base/hash.h"
+#include "cuda/cubin_cache.h"
 #include "ir/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
@@ -139,13 +140,20 @@ void timings(std::string_view bytes) {
   read_timings(1);
 }
 
+// With its checksum made right, unless it starts with one.
+void cubins(std::string_view bytes) {
+  const std::string checksum =
+      bytes.starts_with('0') ? "" : fmt::format("{:016x}", hash_text(bytes));
+  cuda::read_cached(folder().write("cubin", checksum + std::string(bytes)));
+}
+
 }  // namespace
 
 const std::map<std::string_view, Target>& targets() {
   static const std::map<std::string_view, Target> all = {
-      {"onnx", onnx_model}, {"graph", graph_text}, {"qnch", model_file},
-      {"npy", arrays},      {"npz", arrays},       {"labels", labels},
-      {"recipe", recipe},   {"stats", statistics}, {"timings", timings}};
+      {"onnx", onnx_model}, {"graph", graph_text}, {"qnch", model_file}, {"npy", arrays},
+      {"npz", arrays},      {"labels", labels},    {"recipe", recipe},   {"stats", statistics},
+      {"timings", timings}, {"cubins", cubins}};
   return all;
 }
 

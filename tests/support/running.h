@@ -10,6 +10,7 @@
 #include "passes/freeze.h"
 #include "plan/runner.h"
 #include "quant/columns.h"
+#include "support/guard_pages.h"
 
 namespace quench {
 
@@ -85,8 +86,7 @@ inline std::vector<Tensor> run_plan(const Plan& plan, std::span<const Tensor> in
   const Choices untuned;
   Runner runner(plan, untuned, threads);
   runner.set_hook([&](const StepRun& run) {
-    run.fill_results(std::byte{0xff});
-    run.run(*run.bind(std::min(candidate, run.step().candidates.size() - 1)));
+    run_between_guard_pages(run, *run.bind(std::min(candidate, run.step().candidates.size() - 1)));
   });
   std::vector<Tensor> copies;
   for (const Tensor& output : runner.run(inputs)) copies.push_back(output.clone());
