@@ -111,7 +111,7 @@ void print_summary(const Arguments& arguments, const Compilation& compilation, s
   if (report.search) print_search(*report.search);
   if (report.search && !is_quantized) return;
   if (!is_quantized && report.quantized_products == 0)
-    return fmt::print("quantized   nothing; --quant int8 makes it smaller and faster\n");
+    return fmt::print("quantized   nothing; --quant int8 makes most models smaller and faster\n");
   fmt::print(
       "quantized   {} of {} with weights ({:.1f}% of their multiply-adds, {:.1f}% of all){}\n",
       report.quantized_products, counted(report.products, "product"), 100 * report.weighted_share,

@@ -66,9 +66,11 @@ std::optional<Model> float_model(const Arguments& arguments, const TimedCall& ca
                             .tune = arguments.compile.tune,
                             .threads = arguments.threads};
   const std::vector<Tensor> inputs = call.model().converted_inputs(call.inputs);
+  bool is_open = false;
   for (const TensorInfo& input : call.model().inputs()) {
     const Extents& shape = inputs[options.shapes.size()].shape();
     options.shapes[input.name] = shape;
+    for (const auto& size : input.shape) is_open |= std::holds_alternative<std::string>(size);
   }
   for (const TensorInfo& input : inputs_of(path)) {
     if (options.shapes.contains(input.name)) continue;
@@ -78,7 +80,8 @@ std::optional<Model> float_model(const Arguments& arguments, const TimedCall& ca
             "--against has an input \"{}\" that the model lacks; give the model's own source",
             printable(input.name)));
   }
-  if (call.data) std::swap(options.shapes, options.example_shapes);
+  // The samples are then compared one by one.
+  if (call.data || is_open) std::swap(options.shapes, options.example_shapes);
   return compile(path, options).model;
 }
 

@@ -90,6 +90,7 @@ DType precision_of(const Program& program) {
   if (program.anchor) {
     const std::vector<Operand>& operands = program.anchor->operands;
     if (operands.empty()) return program.anchor->result.dtype;
+    if (is_any<Attention>(program.anchor->op)) return operands[2].dtype;
     return (is_any<Host, RaggedAttention>(program.anchor->op) ? operands.front() : operands.back())
         .dtype;
   }

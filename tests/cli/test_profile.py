@@ -127,3 +127,10 @@ def test_under_a_tool_the_run_and_its_steps_are_nvtx_ranges(quench, layers, tmp_
     ).stderr.splitlines()
     assert lines[:2] == ["push quench::run", 'push product f32 "/net/a/MatMul_000"']
     assert [line.split()[0] for line in lines] == ["push", *["push", "pop"] * 3, "pop"]
+
+
+def test_a_report_compares_with_the_source_at_a_chosen_batch(quench, tmp_path):
+    source = quench.save(network(lambda n: n.conv("x", 3, 8), x=["batch", 3, 8, 8]))
+    flags = ["--dim", "batch=2", "--runs", "2", "--against", source]
+    quench("profile", quench.compile(source), *flags, "--report", tmp_path / "page.html")
+    assert "x [2, 3, 8, 8]" in (tmp_path / "page.html").read_text()

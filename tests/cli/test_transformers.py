@@ -141,3 +141,9 @@ def test_every_weight_product_runs_in_int8(subject: Subject) -> None:
 def test_nothing_runs_in_int8_unless_asked(subject: Subject) -> None:
     steps = subject.quench.inspect(subject.compiled["none"])["steps"]
     assert all(step["precision"] != "int8" for step in steps)
+
+
+def test_masked_attention_is_listed_in_the_precision_of_its_products(quench: Quench) -> None:
+    source = quench.save(encoders.text_encoder(encoders.Dynamo()).model)
+    steps = quench.inspect(quench.compile(source, "--precision", "bf16", "--tune", "off"))["steps"]
+    assert {step["precision"] for step in steps if "attention" in step["ops"]} == {"bf16"}
