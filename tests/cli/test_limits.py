@@ -37,8 +37,9 @@ def many_input_axes():
 
 
 def many_axes():
-    return parse("""g (float[1] x) => (float[] y) <int64[1] count = {200}> {
-        ones = ConstantOfShape<value = int64[1] {1}>(count)  y = Reshape(x, ones) }""").SerializeToString()
+    model = parse("""g (float[1] x) => (float[] y) <int64[1] count = {200}> {
+        ones = ConstantOfShape<value = int64[1] {1}>(count)  y = Reshape(x, ones) }""")
+    return model.SerializeToString()
 
 
 def deep_branches():
