@@ -33,8 +33,6 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  // Where the bytes go until commit(), for libraries that open a file themselves.
-  const std::filesystem::path& temporary_path() const { return temporary_; }
   void commit();
 
  private:

@@ -31,11 +31,6 @@ std::optional<double> uniform_value(Value value) {
   return number;
 }
 
-bool is_near(Value value, double number) {
-  const std::optional<double> actual = uniform_value(value);
-  return actual && std::abs(*actual - number) <= 1e-6 * std::abs(number);
-}
-
 std::optional<std::vector<Dim>> dims_in(Value value) {
   constexpr int64_t kMostDims = 256;
   if (const auto* from_dims = value.as<FromDims>()) return from_dims->values;

@@ -18,9 +18,6 @@ const Tensor* plain_constant(Value value);
 // The number, if `value` is a constant, or a view of one, whose elements are all the same.
 std::optional<double> uniform_value(Value value);
 
-// Whether `value` is uniform, and within a float's rounding of `number`.
-bool is_near(Value value, double number);
-
 // The elements of a small integer or boolean tensor that is known from shapes and constants.
 std::optional<std::vector<Dim>> dims_in(Value value);
 
