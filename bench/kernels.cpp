@@ -9,7 +9,7 @@
 #include <random>
 
 #include "cpu/ceilings.h"
-#include "cpu/chain_lengths.h"
+#include "cpu/products/chain_lengths.h"
 #include "ir/compose.h"
 #include "lower/lower.h"
 #include "lower/target.h"

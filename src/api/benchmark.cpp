@@ -6,7 +6,7 @@
 #include "api/trace_state.h"
 #include "base/fail.h"
 #include "base/stopwatch.h"
-#include "cuda/nvtx.h"
+#include "cuda/libraries/nvtx.h"
 #include "quench/measure.h"
 #include "tune/timing_lock.h"
 

@@ -7,9 +7,9 @@
 #include "base/thread_pool.h"
 #include "cpu/isa.h"
 #include "cuda/device.h"
-#include "cuda/library.h"
-#include "cuda/nvrtc.h"
-#include "cuda/nvtx.h"
+#include "cuda/libraries/library.h"
+#include "cuda/libraries/nvrtc.h"
+#include "cuda/libraries/nvtx.h"
 
 namespace quench {
 namespace {

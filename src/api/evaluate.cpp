@@ -7,10 +7,10 @@
 #include "base/text.h"
 #include "data/samples.h"
 #include "lower/target.h"
-#include "passes/decode.h"
-#include "quant/accuracy.h"
-#include "quant/layer_errors.h"
-#include "quant/perplexity.h"
+#include "passes/tokens/decode.h"
+#include "quant/errors/accuracy.h"
+#include "quant/errors/layer_errors.h"
+#include "quant/errors/perplexity.h"
 #include "quench/measure.h"
 
 namespace quench {

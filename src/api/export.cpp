@@ -3,8 +3,8 @@
 #include "api/model_state.h"
 #include "lower/target.h"
 #include "onnx/export/export.h"
-#include "passes/nibble_rules.h"
 #include "passes/pipeline.h"
+#include "passes/quantized/nibble_rules.h"
 
 namespace quench {
 

@@ -9,7 +9,7 @@
 #include "ir/symbols.h"
 #include "lower/lower.h"
 #include "lower/target.h"
-#include "passes/ragged.h"
+#include "passes/tokens/ragged.h"
 #include "plan/trial.h"
 #include "runtime/graph_file.h"
 #include "runtime/sample_inputs.h"

@@ -4,7 +4,7 @@
 #include "base/dtype.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "cpu/microkernel.h"
+#include "cpu/tiles/microkernel.h"
 
 namespace quench {
 namespace {

@@ -1,7 +1,7 @@
 // The flags of compile() that are about quantizing.
 #pragma once
 
-#include "quant/ranges.h"
+#include "quant/calibration/ranges.h"
 #include "quant/scheme.h"
 #include "quench/compile.h"
 

@@ -2,10 +2,10 @@
 
 #include "api/stage.h"
 #include "base/fail.h"
-#include "quant/compensate.h"
+#include "quant/calibration/statistics_file.h"
 #include "quant/policy.h"
-#include "quant/rescue.h"
-#include "quant/statistics_file.h"
+#include "quant/repairs/compensate.h"
+#include "quant/repairs/rescue.h"
 #include "runtime/sample_inputs.h"
 
 namespace quench {

@@ -7,8 +7,8 @@
 
 #include "api/model_state.h"
 #include "base/text.h"
-#include "passes/ragged.h"
-#include "quant/smoothing.h"
+#include "passes/tokens/ragged.h"
+#include "quant/repairs/smoothing.h"
 
 namespace quench {
 namespace {

@@ -5,7 +5,7 @@
 #include "api/trace_state.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "cuda/nvtx.h"
+#include "cuda/libraries/nvtx.h"
 #include "lower/target.h"
 #include "plan/runner.h"
 #include "tune/audit.h"

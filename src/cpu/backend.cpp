@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "cpu/kernels.h"
-#include "cpu/microkernel.h"
+#include "cpu/tiles/microkernel.h"
 #include "cpu/widen_operands.h"
-#include "cpu/winograd.h"
+#include "cpu/windows/winograd.h"
 
 namespace quench::cpu {
 namespace {

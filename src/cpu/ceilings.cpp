@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/stopwatch.h"
-#include "cpu/panels.h"
+#include "cpu/products/panels.h"
 
 namespace quench::cpu {
 namespace {

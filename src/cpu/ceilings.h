@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "cpu/microkernel.h"
+#include "cpu/tiles/microkernel.h"
 
 namespace quench::cpu {
 

@@ -2,7 +2,7 @@
 
 #include "base/arrays.h"
 #include "base/dtype.h"
-#include "cpu/geometry.h"
+#include "cpu/windows/geometry.h"
 #include "ir/compose.h"
 #include "ir/rebuild.h"
 #include "ir/windows.h"

@@ -5,13 +5,13 @@
 
 #include "base/arrays.h"
 #include "base/checked.h"
-#include "cuda/attention.h"
-#include "cuda/product.h"
+#include "cuda/attention/attention.h"
+#include "cuda/products/product.h"
 #include "cuda/step.h"
 #include "ir/compose.h"
 #include "ir/decompose.h"
 #include "ir/rebuild.h"
-#include "passes/copy_rules.h"
+#include "passes/fusion/copy_rules.h"
 
 namespace quench::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/fail.h"
 #include "base/hash.h"
-#include "cuda/nvrtc.h"
+#include "cuda/libraries/nvrtc.h"
 #include "cuda/queue.h"
 #include "plan/host_step.h"
 

@@ -11,7 +11,7 @@
 #include "base/thread_pool.h"
 #include "cuda/cubin_cache.h"
 #include "cuda/embedded.h"
-#include "cuda/nvrtc.h"
+#include "cuda/libraries/nvrtc.h"
 
 namespace quench::cuda {
 namespace {

@@ -7,8 +7,8 @@
 #include <span>
 #include <string>
 
-#include "cuda/driver.h"
 #include "cuda/gpu.h"
+#include "cuda/libraries/driver.h"
 
 namespace quench::cuda {
 

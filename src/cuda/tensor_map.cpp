@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "cuda/driver.h"
 #include "cuda/functor.h"
+#include "cuda/libraries/driver.h"
 
 namespace quench::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "base/dtype.h"
-#include "cuda/patches.h"
+#include "cuda/windows/patches.h"
 
 namespace quench::cuda {
 

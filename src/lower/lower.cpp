@@ -1,11 +1,11 @@
 #include "lower/lower.h"
 
-#include "passes/absorb_quantization.h"
-#include "passes/fuse.h"
-#include "passes/insert_copies.h"
-#include "passes/nibble_rules.h"
+#include "passes/fusion/fuse.h"
+#include "passes/fusion/insert_copies.h"
+#include "passes/fusion/place_pieces.h"
 #include "passes/pack_weights.h"
-#include "passes/place_pieces.h"
+#include "passes/quantized/absorb_quantization.h"
+#include "passes/quantized/nibble_rules.h"
 #include "passes/tied_tables.h"
 
 namespace quench {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/fusion_groups.h"
+#include "passes/fusion/fusion_groups.h"
 
 namespace quench {
 namespace {

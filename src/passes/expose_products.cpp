@@ -8,7 +8,7 @@
 #include "ir/match.h"
 #include "ir/rebuild.h"
 #include "ir/windows.h"
-#include "passes/quantized_weights.h"
+#include "passes/quantized/quantized_weights.h"
 
 namespace quench {
 namespace {

@@ -9,7 +9,7 @@
 #include "ir/rebuild.h"
 #include "ir/symbols.h"
 #include "passes/activations.h"
-#include "passes/place_pieces.h"
+#include "passes/fusion/place_pieces.h"
 
 namespace quench {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/arrays.h"
 #include "ir/compose.h"
 #include "ir/rebuild.h"
-#include "passes/quantized_weights.h"
+#include "passes/quantized/quantized_weights.h"
 
 namespace quench {
 namespace {

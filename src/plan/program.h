@@ -6,7 +6,7 @@
 #include <variant>
 
 #include "ir/access.h"
-#include "passes/fusion_groups.h"
+#include "passes/fusion/fusion_groups.h"
 
 namespace quench {
 

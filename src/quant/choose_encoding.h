@@ -2,7 +2,7 @@
 // it. Each candidate is fitted to one half of the samples and measured on the other too.
 #pragma once
 
-#include "quant/ranges.h"
+#include "quant/calibration/ranges.h"
 #include "quant/readers.h"
 
 namespace quench {

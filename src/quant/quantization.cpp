@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "quant/smoothing.h"
+#include "quant/repairs/smoothing.h"
 
 namespace quench {
 namespace {

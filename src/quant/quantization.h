@@ -1,7 +1,7 @@
 // Every number that quantizing a graph takes.
 #pragma once
 
-#include "quant/calibrate.h"
+#include "quant/calibration/calibrate.h"
 #include "quant/choose_encoding.h"
 #include "quant/parallel.h"
 #include "quant/rounding.h"

@@ -2,7 +2,7 @@
 // error counts relative to the variance of its result, and channels round independently.
 #pragma once
 
-#include "quant/distribution.h"
+#include "quant/calibration/distribution.h"
 #include "quant/layers.h"
 
 namespace quench {

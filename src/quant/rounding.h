@@ -1,8 +1,8 @@
 // A layer's weights in 8 bits, and what must be added to its result to make up for that.
 #pragma once
 
+#include "quant/calibration/statistics.h"
 #include "quant/layers.h"
-#include "quant/statistics.h"
 
 namespace quench {
 

@@ -7,7 +7,7 @@
 #include "base/arrays.h"
 #include "base/checked.h"
 #include "ir/ops.h"
-#include "quant/smoothing.h"
+#include "quant/repairs/smoothing.h"
 
 namespace quench {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 
 namespace quench {
 namespace {

@@ -2,7 +2,7 @@
 // one recording for hundreds of tokens.
 #pragma once
 
-#include "passes/split_step.h"
+#include "passes/tokens/split_step.h"
 #include "plan/runner.h"
 
 namespace quench {

@@ -6,7 +6,7 @@
 #include "base/arrays.h"
 #include "base/text.h"
 #include "data/samples.h"
-#include "quant/accuracy.h"
+#include "quant/errors/accuracy.h"
 #include "search/jackknife.h"
 
 namespace quench {

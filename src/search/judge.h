@@ -1,8 +1,8 @@
 // How well a model keeps a budget on some samples, and how sure that is.
 #pragma once
 
-#include "quant/agreement.h"
-#include "quant/watch.h"
+#include "quant/calibration/watch.h"
+#include "quant/errors/agreement.h"
 #include "quench/search.h"
 
 namespace quench {

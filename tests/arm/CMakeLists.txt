@@ -11,8 +11,8 @@ set(GOOGLETEST /usr/src/googletest/googletest CACHE PATH "GoogleTest's sources")
 cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
 include(${root}/cmake/compiler.cmake)
 
-file(GLOB kernels CONFIGURE_DEPENDS ${root}/src/cpu/*.cpp)
-file(GLOB others CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/ir/*.cpp
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${root}/src/cpu/*.cpp)
+file(GLOB_RECURSE others CONFIGURE_DEPENDS ${root}/src/base/*.cpp ${root}/src/ir/*.cpp
      ${root}/src/passes/*.cpp ${root}/src/plan/*.cpp ${root}/src/lower/lower.cpp
      ${root}/src/quant/columns.cpp ${root}/src/quant/groups.cpp ${root}/tests/cpu/*.cpp
      ${root}/tests/support/guard_pages.cpp)

@@ -1,8 +1,8 @@
 // Every row of the microkernel tables, at every tile size, against plain loops. Measured chains
 // need more around them, and are in bytes_test.cpp.
-#include "cpu/microkernel.h"
+#include "cpu/tiles/microkernel.h"
 
-#include "cpu/byte_weights.h"
+#include "cpu/products/byte_weights.h"
 #include "ir/chain_bounds.h"
 #include "support/running.h"
 

@@ -1,4 +1,4 @@
-#include "cuda/attention.h"
+#include "cuda/attention/attention.h"
 
 #include <algorithm>
 #include <cmath>

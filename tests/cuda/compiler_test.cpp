@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "cuda/library.h"
+#include "cuda/libraries/library.h"
 #include "cuda/on_gpu.h"
 #include "support/temporary_folder.h"
 

@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "cuda/functors.h"
 #include "cuda/on_gpu.h"
-#include "cuda/product.h"
+#include "cuda/products/product.h"
 #include "cuda/rows.h"
 
 namespace quench::cuda {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cuda/nvrtc.h"
+#include "cuda/libraries/nvrtc.h"
 #include "quench/error.h"
 
 namespace quench::cuda {

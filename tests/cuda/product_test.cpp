@@ -1,4 +1,4 @@
-#include "cuda/product.h"
+#include "cuda/products/product.h"
 
 #include <gmock/gmock.h>
 

@@ -2,10 +2,10 @@
 #include <random>
 
 #include "base/arrays.h"
-#include "cuda/cudnn.h"
-#include "cuda/geometry.h"
+#include "cuda/libraries/cudnn.h"
 #include "cuda/on_gpu.h"
 #include "cuda/sliding_layers.h"
+#include "cuda/windows/geometry.h"
 #include "ir/compose.h"
 
 namespace quench::cuda {

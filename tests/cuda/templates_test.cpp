@@ -3,11 +3,11 @@
 
 #include <set>
 
-#include "cuda/attention.h"
+#include "cuda/attention/attention.h"
 #include "cuda/functors.h"
 #include "cuda/on_gpu.h"
-#include "cuda/plain_product.h"
-#include "cuda/product.h"
+#include "cuda/products/plain_product.h"
+#include "cuda/products/product.h"
 #include "cuda/rows.h"
 #include "cuda/sliding_layers.h"
 

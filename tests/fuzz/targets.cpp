@@ -10,7 +10,7 @@
 #include "ir/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
-#include "passes/fuse.h"
+#include "passes/fusion/fuse.h"
 #include "quench/compile.h"
 #include "quench/error.h"
 #include "runtime/sample_inputs.h"

@@ -1,5 +1,5 @@
 // Lowered graphs against the reference evaluator on the graph with Quantize and Dequantize.
-#include "passes/absorb_quantization.h"
+#include "passes/quantized/absorb_quantization.h"
 
 #include "cpu/draw.h"
 #include "cpu/reference_results.h"

@@ -4,12 +4,12 @@
 #include <numbers>
 
 #include "ir/rebuild.h"
-#include "passes/absorb_quantization.h"
 #include "passes/affine_rules.h"
 #include "passes/expose_products.h"
 #include "passes/merge_products.h"
 #include "passes/narrow_rows.h"
-#include "passes/recognize.h"
+#include "passes/quantized/absorb_quantization.h"
+#include "passes/recognition/recognize.h"
 #include "passes/view_rules.h"
 #include "passes/widen_halves.h"
 #include "support/running.h"

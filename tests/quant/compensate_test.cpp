@@ -1,11 +1,11 @@
 // Error-compensating rounding, and finding the layers that do the harm.
-#include "quant/compensate.h"
+#include "quant/repairs/compensate.h"
 
 #include "base/arrays.h"
 #include "ir/chain_bounds.h"
 #include "ir/windows.h"
-#include "quant/gptq.h"
-#include "quant/probe.h"
+#include "quant/repairs/gptq.h"
+#include "quant/repairs/probe.h"
 #include "support/running.h"
 
 namespace quench {

@@ -1,5 +1,5 @@
 // Cross-layer equalization keeps the results, and evens the channels out.
-#include "quant/equalize.h"
+#include "quant/repairs/equalize.h"
 
 #include "base/arrays.h"
 #include "ir/windows.h"

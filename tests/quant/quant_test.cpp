@@ -1,6 +1,6 @@
 // Rounding weights, and measuring what it costs.
 #include "ir/chain_bounds.h"
-#include "quant/agreement.h"
+#include "quant/errors/agreement.h"
 #include "support/running.h"
 
 namespace quench {

@@ -12,7 +12,7 @@
 #include "ir/regions.h"
 #include "ir/row_scale_formula.h"
 #include "onnx/export/layers.h"
-#include "onnx/sliding.h"
+#include "onnx/operators/sliding.h"
 
 namespace quench::onnx {
 namespace {
