@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdlib>
 
 #include "quench/error.h"
 
@@ -18,6 +20,25 @@ constexpr const char* kCommandsHelp =
 
 [[noreturn]] void fail_on_usage(const std::string& message) {
   throw Error(ErrorCode::kInvalidArgument, message);
+}
+
+CLI::Validator whole_number_up_to(int64_t most) {
+  const auto complaint = [most](const std::string& text) {
+    int64_t number = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    const bool fits = error == std::errc() && *end == '\0' && number >= 1 && number <= most;
+    return fits ? "" : fmt::format("it takes a whole number from 1 to {}, not {}", most, text);
+  };
+  return {complaint, ""};
+}
+
+CLI::Validator positive_seconds() {
+  const auto complaint = [](const std::string& text) {
+    return std::strtod(text.c_str(), nullptr) > 0
+               ? ""
+               : "it takes a positive number of seconds, not " + text;
+  };
+  return {complaint, ""};
 }
 
 class Parser {
@@ -41,6 +62,7 @@ class Parser {
         ->type_name("FILE");
     add_count(run, "--batch", arguments_.batch, "samples in each call; default: all in one");
     run->add_option("--deadline", arguments_.deadline, "fail a call that takes longer")
+        ->check(positive_seconds())
         ->type_name("SECONDS");
 
     CLI::App* bench = add_command("bench", "Time a model");
@@ -143,7 +165,7 @@ class Parser {
   static void add_count(CLI::App* command, const char* flag, std::optional<int64_t>& count,
                         const char* help) {
     command->add_option(flag, count, help)
-        ->check(CLI::Range(int64_t{1}, int64_t{1'000'000'000}).description(""))
+        ->check(whole_number_up_to(1'000'000'000))
         ->type_name("N");
   }
 
@@ -207,7 +229,7 @@ class Parser {
     add_search_options(command);
     for (CLI::Option* option : {
              command->add_option("--threads", arguments_.threads, "default: all available")
-                 ->check(CLI::Range(1, 1024).description(""))
+                 ->check(whole_number_up_to(1024))
                  ->type_name("N"),
              command->add_option("--device", options.device, "where it runs; default: its target")
                  ->type_name("cpu|cuda[:N]"),

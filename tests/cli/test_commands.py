@@ -261,6 +261,8 @@ MISTAKES = [
     ("inspect cut.qnch", 1, ["cut.qnch", "damaged"]),
     ("bench m.qnch --quant int8", 2, ["compiled already"]),
     ("bench m.qnch --runs 0", 2, ["--runs"]),
+    ("bench m.qnch --threads 1.5", 2, ["--threads", "whole number", "1.5"]),
+    (f"{RUN} x.npy --deadline 0", 2, ["--deadline", "positive"]),
     ("bench m.qnch --dim rows=1", 2, ["rows", "batch"]),
     (f"{RUN} missing.npy", 1, ["missing.npy"]),
     (f"{RUN} notes.txt", 1, ["notes.txt", "numpy.save"]),
