@@ -106,6 +106,14 @@ void add_opset(Opsets& opsets, std::string_view entry) {
   opsets[without_alias(find_bytes(entry, 1).value_or(""))] = find_integer(entry, 2).value_or(0);
 }
 
+// Protobuf would merge the pieces of a message that comes twice. No writer makes such a file, and
+// taking the last piece alone would misread it.
+template <class Message>
+void set_once(std::optional<Message>& place, Message message) {
+  if (place) fail(ErrorCode::kInvalidModel, "it is damaged, or is two files joined together");
+  place = std::move(message);
+}
+
 // Two bytes of a file can stand for an attribute that takes hundreds in memory.
 class Allowance {
  public:
@@ -146,10 +154,10 @@ AttributeProto parse_attribute(std::string_view bytes) {
       case 2: case 7: field.append_floats(attribute.reals); break;
       case 3: case 8: field.append_integers(attribute.integers); break;
       case 4: attribute.text = field.bytes(); break;
-      case 5: attribute.tensor = parse_tensor(field.bytes()); break;
+      case 5: set_once(attribute.tensor, parse_tensor(field.bytes())); break;
       case 9: attribute.texts.push_back(field.bytes()); break;
       case 21: attribute.reference = field.bytes(); break;
-      case 22: attribute.sparse_tensor = parse_sparse_tensor(field.bytes()); break;
+      case 22: set_once(attribute.sparse_tensor, parse_sparse_tensor(field.bytes())); break;
       case 6: case 11: attribute.graphs.push_back(field.bytes()); break;
       default: field.skip();
     }
@@ -260,7 +268,7 @@ ModelProto parse_model(std::string_view bytes) {
   Allowance allowance;
   for_each_field(bytes, [&](Field field) {
     if (field.number() == 7) {
-      model.graph = parse_graph(field.bytes());
+      set_once(model.graph, parse_graph(field.bytes()));
     } else if (field.number() == 8) {
       add_opset(model.opsets, field.bytes());
     } else if (field.number() == 25) {

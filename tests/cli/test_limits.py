@@ -18,18 +18,18 @@ def field(number, content):
     return bytes([number << 3 | 2, *length, size]) + content
 
 
-def with_nodes(nodes):
-    return parse("g (float[1] x) => (float[1] y) { y = Neg(x) }").SerializeToString() + field(
-        7, nodes
-    )
+def with_graph(graph):
+    model = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    model.ClearField("graph")
+    return model.SerializeToString() + field(7, graph)
 
 
 def many_nodes():
-    return with_nodes(field(1, b"") * 30_000_000)
+    return with_graph(field(1, b"") * 30_000_000)
 
 
 def many_attributes():
-    return with_nodes(field(1, field(5, b"") * 1000) * 20_000)
+    return with_graph(field(1, field(5, b"") * 1000) * 20_000)
 
 
 def many_input_axes():
@@ -55,7 +55,7 @@ def deep_branches():
         inner = field(1, node) + field(12, end.SerializeToString())
     model = parse("g (float[1] x, bool c) => (float[1] y) { y = Neg(x) }")
     inputs = b"".join(field(11, x.SerializeToString()) for x in model.graph.input)
-    return model.SerializeToString() + field(7, inner + inputs)
+    return with_graph(inner + inputs)
 
 
 def doubling_functions():

@@ -129,6 +129,16 @@ TEST_F(Import, ReadsExternalDataOnlyFromWithinTheModelsFolder) {
   }
 }
 
+TEST_F(Import, FollowsTheLinksOfAHubsCache) {
+  folder_.write("blobs/1", external("model.data", "0"));
+  folder_.write("blobs/2", raw_floats({4, 5}));
+  std::filesystem::create_directories(folder_ / "snapshots/main");
+  std::filesystem::create_symlink("../../blobs/1", folder_ / "snapshots/main/model.onnx");
+  std::filesystem::create_symlink("../../blobs/2", folder_ / "snapshots/main/model.data");
+  const Graph graph = import_model(folder_ / "snapshots/main/model.onnx", {}).graph;
+  EXPECT_EQ(to_doubles(evaluate(graph, {})[0]), (Reals{4, 5}));
+}
+
 TEST_F(Import, NamesAllUnknownOperatorsAtOnce) {
   EXPECT_THAT(refusal(model(node("Foo", {}, "a") + node("Foo", {}, "b") +
                             node("Add", {}, "y", field(7, "com.example")))),
@@ -155,6 +165,7 @@ TEST_F(Import, SaysWhatAFileIsIfItIsNoModel) {
   EXPECT_THAT(refusal(""), HasSubstr("empty"));
   EXPECT_THAT(refusal("version https://git-lfs.github.com/spec/v1"), HasSubstr("git lfs pull"));
   EXPECT_THAT(refusal("PK\x03\x04"), HasSubstr("zip archive"));
+  EXPECT_THAT(refusal(small_model() + small_model()), HasSubstr("two files joined"));
 }
 
 TEST_F(Import, RefusesAFileWhereverItIsCutShort) {
