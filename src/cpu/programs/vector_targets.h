@@ -1,7 +1,15 @@
 // Which of Highway's targets are compiled. Include this ahead of any of its headers.
 #pragma once
 
+#include <hwy/base.h>
+
 #include "cpu/isa.h"
+
+// With a sanitizer's checks inlined into every unrolled loop, one file takes over ten minutes.
+#if HWY_IS_ASAN || HWY_IS_TSAN || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#undef HWY_INLINE
+#define HWY_INLINE inline
+#endif
 
 #if defined(__x86_64__)
 // Lower bits are newer targets.
