@@ -10,6 +10,7 @@
 #include "lower/lower.h"
 #include "runtime/sample_inputs.h"
 #include "search/search.h"
+#include "search/warnings.h"
 
 namespace quench {
 namespace {
@@ -116,7 +117,8 @@ class AutoQuantizer {
       }
     }
     report_.seconds = job_.stopwatch.seconds();
-    add_warnings();
+    for (std::string& warning : warnings_about(report_, options_.budget, samples_, misses_budget_))
+      job_.report.warnings.push_back(std::move(warning));
     return chosen;
   }
 
@@ -290,46 +292,6 @@ class AutoQuantizer {
         report_);
     misses_budget_ = report_.held_out && !judge.allows(report_.held_out->value);
     return result;
-  }
-
-  void warn_of_weak_evidence(std::vector<std::string>& warnings) const {
-    if (has_no_close_call(samples_)) {
-      warnings.emplace_back(
-          "the float model is sure of every sample, as it is of its training data; close calls "
-          "have "
-          "most of the error, so the budget may not hold on others\nsearch on validation data");
-    }
-    const Measure measure = measure_of(options_.budget);
-    if (measure == Measure::kMetricDrop && report_.held_out && report_.held_out->high < 0)
-      warnings.emplace_back("the metric is clearly higher than in float; for an error, negate it");
-    if (measure != Measure::kAgreement && measure != Measure::kDrop) return;
-    const double allowed = measure == Measure::kDrop ? report_.budget / 100 : 1 - report_.budget;
-    const auto count = static_cast<double>(samples_.size());
-    if (allowed * count >= 1) return;
-    warnings.push_back(
-        fmt::format("{} samples are too few to show that this budget holds: each is {:.2g}% of "
-                    "them\ngive more, "
-                    "or use --min-snr",
-                    samples_.size(), 100 / count));
-  }
-
-  void add_warnings() const {
-    std::vector<std::string>& warnings = job_.report.warnings;
-    if (!report_.why_float.empty())
-      warnings.push_back(fmt::format("{}the model stays float: {}",
-                                     report_.ran_out_of_time ? "" : "nothing helps, so ",
-                                     report_.why_float));
-    if (report_.ran_out_of_time)
-      warnings.emplace_back(
-          "the time limit cut the search short; a longer --time-limit may find more");
-    if (report_.why_float.empty()) warn_of_weak_evidence(warnings);
-    if (!misses_budget_) return;
-    warnings.push_back(
-        fmt::format("the {} held-out samples give {}, which is outside the budget; {}",
-                    report_.held_out_samples, report_.figure_text(report_.held_out.value()),
-                    report_.why_float.empty()
-                        ? "over all samples it holds, and more of them would narrow the interval"
-                        : "that is with nothing quantized, so try --precision f32"));
   }
 
   const Graph& graph_;

@@ -15,6 +15,7 @@ from quench.model import Model
 from quench.sources import Source
 from quench.torch import export, fused, jagged, tensors, views
 from quench.torch.modules import options_for
+from quench.torch.names import Names
 
 # One graph serves every module of a class, so it may meet many sets of weights.
 _MOST_MODELS = 64
@@ -132,7 +133,7 @@ class _Graph:
 
     def _compile(self, args: Sequence[Any]) -> Model:
         inputs = [args[i] for i in self._inputs]
-        names = export.Names(self._names, [f"output {i}" for i in range(len(self._results))])
+        names = Names(self._names, [f"output {i}" for i in range(len(self._results))])
 
         def call(graph: Any, values: Sequence[Any]) -> list[Any]:
             given = dict(enumerate(args)) | dict(zip(self._inputs, values, strict=True))

@@ -15,6 +15,7 @@ from quench.signature import Signature
 from quench.sources import Source
 from quench.torch import export, sizes
 from quench.torch.modules import arguments_of, in_eval_mode, options_for, watch_module
+from quench.torch.names import Names
 from quench.torch.structure import Structure
 
 _INPUTS = ["input_ids", "attention_mask", "position_ids"]
@@ -112,7 +113,7 @@ def _export(module: Any) -> Source:
     layers = [f"{i // 2}.{('key', 'value')[i % 2]}" for i in range(len(past))]
     inputs = names + [f"past_key_values.{layer}" for layer in layers]
     outputs = ["logits"] + [f"present.{layer}" for layer in layers]
-    onnx = export.translate(program, export.Names(inputs, outputs, sizes={(len(names), 2): "past"}))
+    onnx = export.translate(program, Names(inputs, outputs, sizes={(len(names), 2): "past"}))
 
     only_logits = type(result)(
         **{f.name: None for f in dataclasses.fields(result)} | {"logits": result.logits}

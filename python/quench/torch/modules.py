@@ -15,6 +15,7 @@ from quench.samples import Record
 from quench.signature import Signature, leaves
 from quench.sources import Source
 from quench.torch import export, sizes
+from quench.torch.names import Names
 from quench.torch.structure import Structure, leaves_in
 
 # A limit from here on is likely that of a table of positions, and no surprise.
@@ -53,7 +54,7 @@ def module_source(
             raise UnsupportedError("the module returns no tensor")
         # Under autocast the graph is exported in full precision, and the outputs get eager's types.
         flat = export.Flat(module, functools.partial(_flat_call, call, types))
-        names = export.Names(signature.inputs, _output_names(signature))
+        names = Names(signature.inputs, _output_names(signature))
         open_axes = (
             _axes_open_in(program)
             if is_program and dynamic is None
@@ -189,7 +190,7 @@ def _axes_open_in(program: Any) -> list[list[int]]:
 
 
 def _export(
-    flat: export.Flat, tensors: list[torch.Tensor], open_axes: list[list[int]], names: export.Names
+    flat: export.Flat, tensors: list[torch.Tensor], open_axes: list[list[int]], names: Names
 ) -> tuple[Any, str | None]:
     """Tries what keeps the most sizes open first. Also says why, if it had to trace."""
     attempts = [(examples, open_axes) for examples in _without_ones(tensors, open_axes)]
