@@ -10,7 +10,10 @@
 #include "ir/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
+#include "onnx/import.h"
+#include "passes/freeze.h"
 #include "passes/fusion/fuse.h"
+#include "quant/calibration/statistics_file.h"
 #include "quench/compile.h"
 #include "quench/error.h"
 #include "runtime/sample_inputs.h"
@@ -116,22 +119,33 @@ void recipe(std::string_view text) {
   schemes_for(parse_recipe(text), {&layer, 1});
 }
 
+Graph frozen_model(const fs::path& path) {
+  Pipeline pipeline(onnx::import_model(path, {}).graph);
+  freeze(pipeline);
+  return pipeline.finish();
+}
+
 // With their checksum made right.
 void statistics(std::string_view bytes) {
   constexpr size_t kHeaderBytes = 32;
+  static const fs::path model = QUENCH_TESTS_FOLDER "/cli/releases/model.onnx";
+  static const Graph graph = frozen_model(model);
+  static const std::vector<Site> sites = [] {
+    std::vector<Layer> layers = find_layers(graph);
+    return find_sites(graph, layers);
+  }();
   std::string file(bytes);
+  uint64_t fingerprint = 0;
   if (file.size() >= kHeaderBytes) {
-    uint64_t fingerprint = 0;
     std::memcpy(&fingerprint, &file[16], sizeof(fingerprint));
     overwrite(file, 24,
               hash_bytes(std::as_bytes(std::span(file)).subspan(kHeaderBytes), fingerprint));
   }
-  run(compile(fs::path(QUENCH_TESTS_FOLDER "/cli/releases/model.onnx"),
-              {.quant = "int8-static",
-               .stats = {folder().write("model.stats", file)},
-               .tune = "off",
-               .threads = 1})
-          .model);
+  const fs::path path = folder().write("model.stats", file);
+  load_calibration(path, fingerprint, graph, sites);
+  // Quantizing takes far longer than reading.
+  if (hash_text(file) % 64 != 0) return;
+  run(compile(model, {.quant = "int8-static", .stats = {path}, .tune = "off", .threads = 1}).model);
 }
 
 void timings(std::string_view bytes) {

@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 #include "fuzz/targets.h"
+#include "quench/compile.h"
+#include "support/temporary_folder.h"
 
 namespace quench::fuzz {
 namespace {
@@ -16,6 +18,16 @@ TEST(FuzzTargets, TakeSoundFilesAndRefuseTheirFirstHalves) {
     EXPECT_TRUE(takes(targets().at(target), bytes.text())) << file;
     EXPECT_FALSE(takes(targets().at(target), bytes.text().substr(0, bytes.bytes.size() / 2)));
   }
+}
+
+TEST(FuzzTargets, TakeSoundStatistics) {
+  const TemporaryFolder folder;
+  compile(std::filesystem::path(QUENCH_TESTS_FOLDER "/cli/releases/model.onnx"),
+          {.quant = "int8-static",
+           .calib = Dataset::open({{QUENCH_TESTS_FOLDER "/cli/releases/input.npy"}}),
+           .save_stats = folder / "stats",
+           .tune = "off"});
+  EXPECT_TRUE(takes(targets().at("stats"), map_file(folder / "stats").text()));
 }
 
 }  // namespace
