@@ -12,11 +12,6 @@
 namespace quench::cli {
 namespace {
 
-std::string size_text(size_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  return size >= 1e6 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} kB", size / 1e3);
-}
-
 double total_time(const TuningTable& table) {
   return std::ranges::find(table.candidates, true, &CandidateTime::chosen)
              ->microseconds.value_or(0) *

@@ -85,6 +85,11 @@ std::string describe(const Record& record) {
   return text;
 }
 
+std::string size_text(size_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  return size >= 1e6 ? fmt::format("{:.1f} MB", size / 1e6) : fmt::format("{:.1f} kB", size / 1e3);
+}
+
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -49,6 +49,8 @@ Json shapes_json(const Record& record);
 
 // "input_ids i64[1, 64], attention_mask i64[1, 64]"
 std::string describe(const Record& record);
+// "3.5 kB", "90.4 MB"
+std::string size_text(size_t bytes);
 // "1 step", "2 steps"
 std::string counted(int64_t count, std::string_view noun);
 

@@ -22,9 +22,9 @@ void export_command(const Arguments& arguments, Console& console) {
     if (!report.data_file.empty()) object["data_file"] = report.data_file.string();
     print_json(object);
   } else if (!arguments.quiet) {
-    fmt::print("wrote {}{}: opset {}, {:.1f} MB\n", arguments.output.string(),
+    fmt::print("wrote {}{}: opset {}, {}\n", arguments.output.string(),
                report.data_file.empty() ? "" : " and " + report.data_file.string(), report.opset,
-               static_cast<double>(report.bytes) / 1e6);
+               size_text(report.bytes));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "quench/error.h"
 #include "quench/files.h"
+#include "quench/sources.h"
 
 namespace quench::cli {
 namespace {
@@ -17,18 +18,18 @@ bool are_one_file(const fs::path& a, const fs::path& b) {
                                                fs::weakly_canonical(fs::absolute(b), ignored));
 }
 
-// With the flag that may write over each, if one may.
-std::vector<std::pair<fs::path, std::string_view>> input_files(const Arguments& arguments) {
-  std::vector<std::pair<fs::path, std::string_view>> inputs = {
-      {arguments.model, ""},
-      {arguments.against, ""},
-      {arguments.labels, ""},
-      {arguments.compile.recipe, "--save-recipe"}};
-  for (const fs::path& path : arguments.compile.stats) inputs.emplace_back(path, "--save-stats");
-  for (const auto& list : {arguments.input, arguments.calib}) {
-    for (const std::string& data : list)
-      inputs.insert(inputs.end(), {{data, ""}, {data.substr(data.find('=') + 1), ""}});
-  }
+// Statistics and recipes may be brought up to date in place.
+std::vector<fs::path> inputs_to_keep_from(std::string_view flag, const Arguments& arguments) {
+  std::vector<fs::path> inputs = {arguments.labels};
+  const auto add = [&](const std::vector<fs::path>& more) {
+    inputs.insert(inputs.end(), more.begin(), more.end());
+  };
+  add(files_of_model(arguments.model));
+  add(files_of_model(arguments.against));
+  add(Dataset::open(arguments.input).files());
+  add(Dataset::open(arguments.calib).files());
+  if (flag != "--save-stats") add(arguments.compile.stats);
+  if (flag != "--save-recipe") inputs.push_back(arguments.compile.recipe);
   return inputs;
 }
 
@@ -101,12 +102,8 @@ void check_outputs(const Arguments& arguments) {
                                                            {"--output", arguments.output}};
   for (const auto& [flag, path] : outputs) {
     if (path.empty()) continue;
-    for (const auto& [input, replacer] : input_files(arguments)) {
-      if (replacer == flag || !are_one_file(input, path)) continue;
-      throw Error(
-          ErrorCode::kInvalidArgument,
-          fmt::format("the output \"{}\" is also an input; name another file", path.string()));
-    }
+    if (std::error_code ignored; fs::exists(path, ignored))
+      refuse_to_replace(inputs_to_keep_from(flag, arguments), path);
     for (const auto& [other_flag, other] : outputs) {
       if (other_flag == flag || !are_one_file(other, path)) continue;
       throw Error(ErrorCode::kInvalidArgument,

@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include "commands.h"
@@ -30,7 +31,10 @@ int run_main(int count, char** words) {
     print_message("error", error.what());
     return error.code() == ErrorCode::kInvalidArgument ? kWrongUsage : kFailure;
   } catch (const std::bad_alloc&) {
-    print_message("error", "there is not enough memory for this model at these sizes");
+    std::string message = "there is not enough memory for this model at these sizes";
+    if (const char* limit = std::getenv("QUENCH_MEMORY_MB"); limit != nullptr && *limit != 0)
+      message += std::string("\nQUENCH_MEMORY_MB limits it to ") + limit + " MB";
+    print_message("error", message);
   } catch (const std::exception& error) {
     print_message("error", error.what());
   }

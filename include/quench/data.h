@@ -30,6 +30,8 @@ class Dataset {
   static Dataset open(std::span<const std::string> arguments);
 
   int64_t size() const;
+  // None for records in memory.
+  std::vector<std::filesystem::path> files() const;
   // Reads and verifies the record's files anew on each call. Its tensors may be mapped from them,
   // and must not be written. Several threads may read at once.
   Record read(int64_t index) const;

@@ -31,6 +31,10 @@ Progress interruptible(nb::handle progress) {
 
 template <class Work>
 auto without_gil(const Work& work) {
+  const Polling polling([] {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
   const nb::gil_scoped_release unlocked;
   return work();
 }

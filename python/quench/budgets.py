@@ -21,6 +21,10 @@ def classes_of(labels: Any) -> list[int] | None:
     if isinstance(labels, (str, os.PathLike)):
         return _core.read_labels(labels)
     classes = np.asarray(on_host(labels))
+    if classes.dtype.kind == "f" and np.all(
+        (classes == np.round(classes)) & (abs(classes) < 2**31)
+    ):
+        classes = classes.astype(np.int64)
     if classes.dtype.kind not in "iub" or classes.ndim == 0 or classes.size != len(classes):
         raise UsageError(
             "labels must be one class number for each sample, but are "

@@ -25,6 +25,11 @@ def record_of(batch: Any, inputs: Sequence[TensorInfo]) -> dict[str, Any]:
     """The model's inputs in a batch. What follows them in a tuple, such as labels, is left out."""
     if isinstance(batch, (list, tuple)) and batch and isinstance(batch[0], Mapping):
         batch = batch[0]
+    # Its other arrays may be pickled, and are not to be read.
+    if isinstance(batch, np.lib.npyio.NpzFile) and (
+        held := [x.name for x in inputs if x.name in batch.files]
+    ):
+        batch = {name: batch[name] for name in held}
     optional = made_up_for_decoder([info.name for info in inputs])
     if isinstance(batch, Mapping):
         inputs = [x for x in inputs if x.name not in optional or batch.get(x.name) is not None]

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "data/samples.h"
 #include "lower/lower.h"
+#include "quench/polling.h"
 #include "runtime/sample_inputs.h"
 #include "search/search.h"
 #include "search/warnings.h"
@@ -256,6 +257,8 @@ class AutoQuantizer {
   }
 
   std::optional<SearchResult> try_search() {
+    // On the user's data, one run of a model with a loop may never end.
+    std::optional<Polling> polling(std::in_place, [&] { deadline_.check(); });
     share_out_samples();
     const auto keep_stage = [&](double done) { options_.progress({}, done); };
     const Judge judge(graph_, options_.budget,
@@ -268,6 +271,7 @@ class AutoQuantizer {
       Contender exact(lower(graph_, job_.exact), options_.threads);
       judge.add_references(exact.runner, samples_);
     }
+    polling.reset();
     make_schemes();
     if (menu_.schemes.empty()) {
       report_.why_float = "it has no product or convolution that could be faster in 8 bits";

@@ -19,6 +19,7 @@
 #include "onnx/import.h"
 #include "passes/freeze.h"
 #include "passes/share_constants.h"
+#include "quench/sources.h"
 #include "runtime/sample_inputs.h"
 #include "search/recipe.h"
 
@@ -37,6 +38,26 @@ void check_options(const CompileOptions& options) {
   }
 }
 
+using Paths = std::vector<std::filesystem::path>;
+
+Paths files_of(const OnnxSource& onnx) {
+  const auto* path = std::get_if<std::filesystem::path>(&onnx);
+  return path != nullptr ? files_of_model(*path) : Paths();
+}
+
+// Statistics and recipes may be brought up to date in place.
+void protect_inputs(Paths inputs, const CompileOptions& options) {
+  for (const std::optional<Dataset>& data : {options.calib, options.report_data}) {
+    if (data) std::ranges::copy(data->files(), std::back_inserter(inputs));
+  }
+  for (const auto* output :
+       {&options.log, &options.report, &options.save_stats, &options.save_recipe}) {
+    refuse_to_replace(inputs, *output);
+    if (output != &options.save_stats) refuse_to_replace(options.stats, *output);
+    if (output != &options.save_recipe) refuse_to_replace({&options.recipe, 1}, *output);
+  }
+}
+
 std::unique_ptr<Backend> backend_to_plan_for(const Target& target, const CompileOptions& options,
                                              const std::string& device,
                                              std::string_view precision) {
@@ -50,8 +71,8 @@ std::string quant_name(const Job& job) {
   return job.options.recipe.empty() ? job.options.quant : "recipe";
 }
 
-Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Dump& dump,
-                       Log& log) {
+Compilation run_stages(const OnnxSource& onnx, const Paths& files, const CompileOptions& options,
+                       Dump& dump, Log& log) {
   const Stopwatch stopwatch;
   const Target target = target_named(options.target, options.device);
   const std::string device = usable_device(target, options.device);
@@ -96,7 +117,7 @@ Compilation run_stages(const OnnxSource& onnx, const CompileOptions& options, Du
   if (!target.is_cuda() || plan.accelerator)
     file.choices =
         tune_plan(file.graph, plan, job.example, options, stopwatch.seconds(), job.report);
-  Model model = make_model(std::move(file), std::move(plan), job.example);
+  Model model = make_model(std::move(file), std::move(plan), job.example, files);
   dump.write_plan(model, job.report.tuning);
   if (!options.save_recipe.empty()) write_text_file(options.save_recipe, print_recipe(job.report));
   if (!options.report.empty()) write_report_of_job(onnx, model, job);
@@ -121,6 +142,7 @@ void save_statistics(const OnnxSource& onnx, const CompileOptions& options) {
   check_options(options);
   if (options.save_stats.empty())
     fail(ErrorCode::kInvalidArgument, "save_stats names no file for the statistics");
+  protect_inputs(files_of(onnx), options);
   const Target target = target_named(options.target, options.device);
   Pipeline pipeline(read_source(onnx, options).graph, {});
   freeze(pipeline);
@@ -130,6 +152,8 @@ void save_statistics(const OnnxSource& onnx, const CompileOptions& options) {
 
 Compilation compile(const OnnxSource& onnx, const CompileOptions& options) {
   check_options(options);
+  const Paths files = files_of(onnx);
+  protect_inputs(files, options);
   Dump dump(options.dump);
   Log log({options.log, dump.log_path()});
   CompileOptions logged = options;
@@ -139,7 +163,7 @@ Compilation compile(const OnnxSource& onnx, const CompileOptions& options) {
     if (options.progress) options.progress(stage, done);
   };
   try {
-    Compilation compilation = run_stages(onnx, logged, dump, log);
+    Compilation compilation = run_stages(onnx, files, logged, dump, log);
     log.finish(compilation.report);
     return compilation;
   } catch (const std::exception& error) {

@@ -4,6 +4,7 @@
 
 #include "api/model_state.h"
 #include "base/fail.h"
+#include "base/module_name.h"
 #include "base/text.h"
 #include "ir/symbols.h"
 #include "lower/lower.h"
@@ -27,6 +28,9 @@ std::vector<Source> sources_named(const Graph& graph, const std::string& name) {
   std::set<std::string> seen;
   std::vector<Source> all;
   collect_sources(graph, seen, all);
+  const auto module_of = [](const Source& source) {
+    return source.module.empty() ? module_in_name_of(source.node) : source.module;
+  };
   const auto those = [&](const auto& fits) {
     std::vector<Source> some;
     std::ranges::copy_if(all, std::back_inserter(some), fits);
@@ -35,13 +39,13 @@ std::vector<Source> sources_named(const Graph& graph, const std::string& name) {
   std::vector<Source> found = those([&](const Source& source) { return source.node == name; });
   if (found.empty()) {
     found = those([&](const Source& source) {
-      return source.matches(name) || source.module.starts_with(name + ".");
+      return source.matches(name) || module_of(source).starts_with(name + ".");
     });
   }
   if (found.empty()) {
     found = those([&](const Source& source) {
       return source.node.find(name) != std::string::npos ||
-             source.module.find(name) != std::string::npos;
+             module_of(source).find(name) != std::string::npos;
     });
   }
   if (!found.empty()) return found;

@@ -11,6 +11,7 @@
 #include "lower/target.h"
 #include "passes/tokens/ragged.h"
 #include "plan/trial.h"
+#include "quench/sources.h"
 #include "runtime/graph_file.h"
 #include "runtime/sample_inputs.h"
 
@@ -144,9 +145,10 @@ Graph graph_to_run(const ModelFile& file, const Backend& backend) {
   return skip_padding(file.graph, file.ragged, backend.token_multiple()).graph;
 }
 
-Model make_model(ModelFile file, Plan plan, Bindings example_sizes) {
-  auto state = std::make_shared<Model::State>(
-      Model::State{std::move(file), std::move(plan), {}, {}, std::move(example_sizes)});
+Model make_model(ModelFile file, Plan plan, Bindings example_sizes,
+                 std::vector<std::filesystem::path> sources) {
+  auto state = std::make_shared<Model::State>(Model::State{
+      std::move(file), std::move(plan), {}, {}, std::move(example_sizes), std::move(sources)});
   const Choices& choices = state->file.choices;
   if (choices.machine == state->plan.machine) {
     state->choices = choices;
@@ -203,7 +205,7 @@ Model Model::load(const std::filesystem::path& path, std::string_view device) {
       backend_for(target_of(file, path), device, file.precision, file.kernels);
   Plan plan = with_context([&] { return quote(path.string()); },
                            [&] { return lower(graph_to_run(file, *backend), *backend); });
-  return make_model(std::move(file), std::move(plan));
+  return make_model(std::move(file), std::move(plan), {}, files_of_model(path));
 }
 
 bool Model::is_compiled_file(const std::filesystem::path& path) {
@@ -211,6 +213,10 @@ bool Model::is_compiled_file(const std::filesystem::path& path) {
 }
 
 size_t Model::save(const std::filesystem::path& path) const {
+  // A .qnch may be saved over the one that it was loaded from.
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored) && !is_model_file(path))
+    refuse_to_replace(state_->sources, path);
   ModelFile file = state_->file;
   if (file.kernels.empty()) file.kernels = kernels_to_store(*this);
   return write_model_file(path, file);

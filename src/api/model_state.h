@@ -14,12 +14,15 @@ struct Model::State {
   std::vector<std::string> notes;
   // Those that it was tuned at, where the caller gave them.
   Bindings example_sizes = {};
+  // The files that it was compiled or loaded from.
+  std::vector<std::filesystem::path> sources = {};
 };
 
 // The one to lower.
 Graph graph_to_run(const ModelFile& file, const Backend& backend);
 
-Model make_model(ModelFile file, Plan plan, Bindings example_sizes = {});
+Model make_model(ModelFile file, Plan plan, Bindings example_sizes = {},
+                 std::vector<std::filesystem::path> sources = {});
 
 std::vector<TensorInfo> describe_inputs(const Graph& graph);
 

@@ -4,9 +4,11 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "api/trace_state.h"
 #include "base/file.h"
+#include "quench/sources.h"
 #include "report/groups.h"
 
 namespace quench {
@@ -121,7 +123,12 @@ class TraceWriter {
 void Trace::write(const std::filesystem::path& path) const {
   const std::scoped_lock lock(state_->mutex);
   double origin = INFINITY;
-  for (const TracedRun& run : state_->runs) origin = std::min(origin, run.recording.time.start);
+  std::set<const Model::State*> models;
+  for (const TracedRun& run : state_->runs) {
+    origin = std::min(origin, run.recording.time.start);
+    models.insert(&run.model.state());
+  }
+  for (const Model::State* model : models) refuse_to_replace(model->sources, path);
   TraceWriter writer(path, origin);
   for (const TracedRun& run : state_->runs) writer.add_run(run);
   writer.finish();

@@ -110,6 +110,13 @@ class Dataset::Source {
     return columns_.empty() ? std::ssize(records_) : std::ssize(columns_[0].files);
   }
 
+  std::vector<fs::path> files() const {
+    std::vector<fs::path> all;
+    for (const Column& column : columns_)
+      all.insert(all.end(), column.files.begin(), column.files.end());
+    return all;
+  }
+
   Record read(int64_t index) const {
     return columns_.empty() ? records_[index]
                             : join_columns(columns_, index, data::read_record_file);
@@ -147,6 +154,10 @@ Dataset Dataset::open(std::span<const std::string> arguments) {
 }
 
 int64_t Dataset::size() const { return source_ ? source_->size() : 0; }
+
+std::vector<fs::path> Dataset::files() const {
+  return source_ ? source_->files() : std::vector<fs::path>();
+}
 
 Record Dataset::read(int64_t index) const {
   if (index < 0 || index >= size()) {

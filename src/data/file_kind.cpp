@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/lfs.h"
 
 namespace quench::data {
 namespace {
@@ -20,7 +21,6 @@ constexpr std::string_view kWebPage = "it is a web page; download the file itsel
 constexpr std::string_view kUtf16 = "it is UTF-16 text; save it as UTF-8";
 
 constexpr Mistake kMistakes[] = {
-    {"version https://git-lfs", "it is a Git LFS pointer; fetch the data with git lfs pull"},
     {"\x80\x02", kPickle},
     {"\x80\x03", kPickle},
     {"\x80\x04", kPickle},
@@ -53,6 +53,7 @@ bool is_text(std::string_view content) {
 
 void refuse_common_mistakes(std::string_view content) {
   if (content.empty()) fail(ErrorCode::kInvalidModel, "the file is empty");
+  refuse_lfs_pointer(content);
   for (const Mistake& mistake : kMistakes) {
     if (content.starts_with(mistake.magic)) fail(ErrorCode::kInvalidModel, "{}", mistake.message);
   }

@@ -26,14 +26,16 @@ const Input& input_with(const Graph& graph, const std::string& symbol) {
 }
 
 // Empty unless the shape would fit with its channels at the other end.
-std::string_view channels_hint(const Shape& wanted, const Extents& shape) {
+std::string_view channels_hint(const Shape& wanted, Extents shape) {
+  if (shape.size() + 1 == wanted.size()) shape.insert(shape.begin(), 1);
   if (shape.size() != wanted.size() || shape.size() < 4) return "";
   const auto fits_turned = [&](int64_t steps) {
     Extents turned = shape;
     std::rotate(turned.begin() + 1, turned.begin() + 1 + steps, turned.end());
-    return std::ranges::equal(wanted, turned, [](const Dim& size, int64_t given) {
-      return !size.is_constant() || size == given;
-    });
+    return turned != shape &&
+           std::ranges::equal(wanted, turned, [](const Dim& size, int64_t given) {
+             return !size.is_constant() || size == given;
+           });
   };
   if (wanted[1].is_constant() && fits_turned(std::ssize(shape) - 2))
     return "\nits channels seem to come last; transpose them to axis 1";

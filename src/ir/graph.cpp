@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/module_name.h"
 #include "base/text.h"
 
 namespace quench {
@@ -16,7 +17,8 @@ bool Source::matches(const std::string& pattern) const {
   const auto fits = [&](const std::string& name) {
     return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
   };
-  return fits(node) || (!module.empty() && fits(module));
+  const std::string owner = module.empty() ? module_in_name_of(node) : module;
+  return fits(node) || (!owner.empty() && fits(owner));
 }
 
 void merge_sources(std::vector<Source>& into, std::span<const Source> more) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/lfs.h"
 #include "base/source_pages.h"
 #include "base/text.h"
 #include "ir/symbols.h"
@@ -15,8 +16,6 @@ namespace {
 // Files that people mistake for ONNX models.
 void refuse_other_formats(std::string_view bytes) {
   constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
-      {"version https://git-lfs",
-       "it is a Git LFS pointer, not the model; fetch it with git lfs pull"},
       {"PK\x03\x04",
        "it is a zip archive, such as a PyTorch checkpoint or an .npz, not an ONNX model"},
       {"\x80\x02", "it is a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
@@ -26,6 +25,7 @@ void refuse_other_formats(std::string_view bytes) {
       {"<", "it is a web page or XML, not an ONNX model"},
   };
   if (bytes.empty()) fail(ErrorCode::kInvalidModel, "it is empty");
+  refuse_lfs_pointer(bytes);
   for (const auto& [signature, problem] : kSignatures) {
     if (bytes.starts_with(signature)) fail(ErrorCode::kInvalidModel, "{}", problem);
   }

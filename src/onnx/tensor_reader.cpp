@@ -6,6 +6,7 @@
 
 #include "base/arrays.h"
 #include "base/checked.h"
+#include "base/lfs.h"
 #include "base/source_pages.h"
 #include "base/text.h"
 #include "ir/layout.h"
@@ -123,6 +124,7 @@ SharedBytes TensorReader::external_bytes(const TensorProto& proto, size_t expect
   const fs::path path = path_.empty() ? fs::path(name) : locate(name, path_);
   if (!external_files_.contains(name)) external_files_.emplace(name, map_source(path));
   const SharedBytes& file = external_files_.at(name);
+  with_context([&] { return quote(path.string()); }, [&] { refuse_lfs_pointer(file.text()); });
   const size_t offset = number_in(proto, "offset", 0);
   const size_t length = number_in(proto, "length", expected_size);
   if (offset > file.bytes.size() || length > file.bytes.size() - offset) {

@@ -22,11 +22,13 @@ class Watchdog {
   }
 
  private:
-  bool is_timed() const { return seconds_ != INFINITY || poll_; }
+  bool is_timed() const { return seconds_ != INFINITY || poll_ || has_polling_; }
   void look();
 
   double seconds_ = INFINITY;
   std::function<void()> poll_;
+  // Whether a Polling lives on the thread that started the run.
+  bool has_polling_ = false;
   std::atomic<bool> is_cancelled_ = false;
   double started_ = 0;
   double polled_ = 0;

@@ -2,21 +2,16 @@
 
 #include <algorithm>
 
+#include "base/module_name.h"
+
 namespace quench::report {
 namespace {
 
 constexpr size_t kDeepest = 16;
 
-// PyTorch's older exporter names a node "/encoder/layer.0/attention/MatMul".
 std::string module_of(const StepInfo& step) {
   if (!step.modules.empty()) return step.modules[0];
-  const std::string& node = step.sources.empty() ? "" : step.sources[0];
-  const size_t start = node.starts_with('/') ? 1 : 0;
-  const size_t end = node.rfind('/');
-  if (end == std::string::npos || end <= start) return {};
-  std::string module = node.substr(start, end - start);
-  std::ranges::replace(module, '/', '.');
-  return module;
+  return step.sources.empty() ? "" : module_in_name_of(step.sources[0]);
 }
 
 void count_in(StepGroup& group, const StepProfile& step) {

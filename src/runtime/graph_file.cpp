@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 uint64_t number_of(std::span<const std::byte> bytes) { return hash_bytes(bytes) >> 1; }
 
 fs::path tensor_path(const fs::path& graph, uint64_t number) {
-  return graph.parent_path() / "tensors" / fmt::format("{}.bin", number);
+  return tensors_folder(graph) / fmt::format("{}.bin", number);
 }
 
 std::string_view without_mark(std::string_view text) {
@@ -51,6 +51,8 @@ void GraphWriter::write(const fs::path& path, const Graph& graph) {
   };
   write_text_file(path, print(graph, {.number = number}).text);
 }
+
+fs::path tensors_folder(const fs::path& graph) { return graph.parent_path() / "tensors"; }
 
 bool is_graph_file(const fs::path& path) {
   return without_mark(map_file(path).text()).starts_with("graph {");

@@ -18,6 +18,8 @@ class GraphWriter {
   std::map<std::pair<const std::byte*, size_t>, std::pair<Tensor, uint64_t>> known_;
 };
 
+std::filesystem::path tensors_folder(const std::filesystem::path& graph);
+
 bool is_graph_file(const std::filesystem::path& path);
 
 // Without Fused nodes. Its constants are mapped from their files.

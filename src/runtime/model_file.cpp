@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/lfs.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "ir/symbols.h"
@@ -185,6 +186,7 @@ ModelFile read_model_file(const std::filesystem::path& path) {
   return with_context(
       [&] { return quote(path.string()); },
       [&] {
+        refuse_lfs_pointer(file.text());
         const Header header = read_header(file);
         try {
           return read_contents(

@@ -99,6 +99,14 @@ def test_a_deadline_ends_a_loop_that_its_data_does_not(quench):
     assert np.array_equal(quench.run(model, {"x": -ones}, "--deadline", "200")["y"], ones)
 
 
+def test_the_time_limit_ends_a_search_on_data_that_never_ends_a_loop(quench, tmp_path):
+    model = parse(SEARCH.replace("8, 8", "1, 64"))
+    np.save(tmp_path / "x.npy", np.zeros((16, 64), np.float32))
+    flags = ["--quant", "auto", "--calib", tmp_path / "x.npy", "--time-limit", "1", "--tune", "off"]
+    done = quench.attempt("compile", quench.save(model), "-o", tmp_path / "out.qnch", *flags)
+    assert "the time limit came before the search" in done.stderr
+
+
 def test_a_run_that_needs_more_than_the_memory_is_refused(quench, large, tmp_path):
     words = ["run", large, "-o", tmp_path / "y.npz", "--tune", "off", "--dim", "rows=20000"]
     done = quench.attempt(*words, environment={"QUENCH_MEMORY_MB": "100"})

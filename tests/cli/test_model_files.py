@@ -65,3 +65,30 @@ def test_an_input_with_an_initializer_is_a_constant_unless_its_shape_is_given(qu
     with pytest.raises(RefusedError, match="--shape w=2"):
         quench.run(compiled, {"x": floats(2), "w": floats(2)})
     agree(quench, model, [{"x": floats(2), "w": floats(2)}], "--shape", "w=2")
+
+
+def test_a_git_lfs_pointer_is_named_wherever_it_stands(quench, tmp_path):
+    pointer = tmp_path / "pointer.qnch"
+    pointer.write_text("version https://git-lfs.github.com/spec/v1\n")
+    model = parse("g (float[1, 1] x) => (float[1, 1] y) <float[1, 1] w = {2}> { y = MatMul(x, w) }")
+    calibrated = ["inspect", quench.save(model), "--quant", "int8-static", "--stats", pointer]
+    model.graph.initializer[0].ClearField("float_data")
+    model.graph.initializer[0].data_location = 1
+    model.graph.initializer[0].external_data.add(key="location", value=pointer.name)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    for words in (["inspect", pointer], ["inspect", tmp_path / "model.onnx"], calibrated):
+        assert "git lfs pull" in quench.attempt(*words).stderr
+
+
+def test_a_module_that_only_the_names_of_nodes_show_can_be_named(quench):
+    model = parse("g (float[1, 1] x) => (float[1, 1] y) <float[1, 1] w = {2}> { y = MatMul(x, w) }")
+    model.graph.node[0].name = "/encoder/layer.0/dense/MatMul"
+    flags = [
+        "--quant",
+        "int8",
+        "--keep-float",
+        "encoder.layer.0.*",
+        "--why",
+        "encoder.layer.0.dense",
+    ]
+    assert "--keep-float" in quench("inspect", quench.save(model), *flags)

@@ -59,6 +59,7 @@ def test_gives_the_clean_files_result(quench, model, tmp_path, name, flags):
     ("write", "cause"),
     [
         (npy(X.transpose(0, 2, 3, 1)), "channels"),
+        (npy(X[0].transpose(1, 2, 0)), "channels"),
         (npy(np.zeros(X.shape, np.uint8)), "raw pixels"),
         (npy(np.array([X, None], object)), "pickle"),
         (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\noid"), "LFS"),

@@ -188,6 +188,14 @@ def test_ctrl_c_stops_a_compile(request):
     assert stages[-1] == "freezing"
 
 
+def test_an_open_archive_may_hold_pickles_and_labels_may_be_whole_floats(linear, tmp_path):
+    x = samples(6)
+    np.savez(tmp_path / "data.npz", **{linear.inputs[0].name: x}, notes=np.array([{}], object))
+    labels = (x @ WEIGHTS).argmax(1).astype(float)
+    found = quench.evaluate(linear, linear, np.load(tmp_path / "data.npz"), labels=labels)
+    assert found.accuracy.value == 1
+
+
 def test_every_form_of_calibration_data_gives_the_same_model(tmp_path):
     data = samples(30)
     np.save(tmp_path / "data.npy", data)

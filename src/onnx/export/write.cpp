@@ -187,13 +187,14 @@ struct Contents {
 }  // namespace
 
 ExportReport write_model(const DraftModel& model, const std::filesystem::path& path,
-                         const ExportOptions& options) {
+                         const ExportOptions& options, const CheckPath& check_data_file) {
   ExportReport report = {model.opset, 0, {}};
   Contents contents(model, "");
   const auto head = [&] { return model_fields(model) + field_header(7, contents.graph.size()); };
   std::optional<AtomicFile> data;
   if (head().size() + contents.graph.size() > options.largest_file) {
     report.data_file = path.string() + ".data";
+    check_data_file(report.data_file);
     contents = Contents(model, report.data_file.filename().string());
     contents.data.write(data.emplace(report.data_file));
   }

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/lfs.h"
 #include "base/text.h"
 
 namespace quench {
@@ -147,6 +148,7 @@ class Reader {
 };
 
 Bytes checked_contents(const SharedBytes& file, uint64_t fingerprint) {
+  refuse_lfs_pointer(file.text());
   if (!file.text().starts_with(kMagic))
     fail(ErrorCode::kInvalidModel, "it is not a file of statistics\nmake one with --save-stats");
   Header header;
