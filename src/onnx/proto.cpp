@@ -121,7 +121,8 @@ class Allowance {
   void add(std::vector<Entry>& list, Entry entry) {
     constexpr size_t kMostEntries = 1'000'000;
     constexpr size_t kMostBytes = size_t{1} << 30;
-    if (list.size() == kMostEntries || (bytes_ += sizeof(Entry)) > kMostBytes) {
+    bytes_ += sizeof(Entry);
+    if (list.size() == kMostEntries || bytes_ > kMostBytes) {
       fail(ErrorCode::kUnsupported, "it has more than {} nodes, attributes or tensors",
            kMostEntries);
     }

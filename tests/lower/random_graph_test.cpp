@@ -173,6 +173,16 @@ TEST(Lowering, KeepsTheResultsOfRandomFloatGraphs) {
   }
 }
 
+TEST(Lowering, RunsAttentionWithSharedValuesOnNoHeads) {
+  for (const bool shares_keys : {false, true}) {
+    Builder b;
+    const Value q = input(b, {Dim::symbol("m"), Dim::symbol("n"), 2, 3});
+    const Value v = broadcast_to(input(b, {1, 1, 2, 3}), q.shape());
+    const Value scores = matmul(q, swap_last_axes(shares_keys ? v : q));
+    expect_same_results(graph_of({matmul(applied(Softmax{}, scores), v)}), 0);
+  }
+}
+
 TEST(Lowering, KeepsTheResultsOfRandomIntegerGraphs) {
   for (unsigned seed = 0; seed < graph_count(); ++seed) {
     expect_same_results(RandomGraph(seed).graph(Builder::Mode::kSimplify), seed);

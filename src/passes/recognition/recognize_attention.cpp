@@ -42,17 +42,22 @@ Shape batch_and_heads(const Scores& scores, Value q) {
   return {product(std::span(q.shape()).first(q.rank() - 2)), 1};
 }
 
+// A Broadcast that leaves `axis` at 1. A slice of it would refuse an axis that turns out empty.
+Value unrepeated(Value broadcast, int axis) {
+  Shape shape = broadcast.shape();
+  shape[axis] = 1;
+  return broadcast_to(broadcast.operand(0), shape);
+}
+
 // [B, G, N, D], if `x` is that with each head repeated for a run of query heads; else `x`.
 Value without_repeated_heads(Value x) {
-  if (x.as<Broadcast>() != nullptr && x.operand(0).dim(1) == 1) {
-    return slice(x, {1, 0, 1});
-  }
+  if (x.as<Broadcast>() != nullptr && x.operand(0).dim(1) == 1) return unrepeated(x, 1);
   if (x.as<Reshape>() == nullptr || x.operand(0).as<Broadcast>() == nullptr) return x;
   const Value repeated = x.operand(0);
   if (repeated.rank() != 5 || repeated.operand(0).dim(2) != 1) return x;
   const Shape shape = {x.dim(0), repeated.dim(1), x.dim(2), x.dim(3)};
   if (repeated.shape() != Shape{shape[0], shape[1], repeated.dim(2), shape[2], shape[3]}) return x;
-  return reshape(slice(repeated, {2, 0, 1}), shape);
+  return reshape(unrepeated(repeated, 2), shape);
 }
 
 // [B, H, N, D], of `turned` [B, H, D, N]. PyTorch's exporter turns keys at rank 3.
