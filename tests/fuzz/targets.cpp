@@ -10,6 +10,7 @@
 #include "ir/text.h"
 #include "lower/lower.h"
 #include "lower/target.h"
+#include "onnx/external_files.h"
 #include "onnx/import.h"
 #include "passes/freeze.h"
 #include "passes/fusion/fuse.h"
@@ -52,6 +53,8 @@ void run(const Model& model) {
 }
 
 void onnx_model(std::string_view bytes) {
+  // It reads parts that importing skips, and a model that it refuses may still compile.
+  takes([](std::string_view model) { onnx::external_locations(model); }, bytes);
   const Tensor file(DType::kU8, {std::ssize(bytes)}, bytes.data());
   // The length chooses the scheme.
   const char* const schemes[] = {"none", "none", "none", "none", "none", "int8", "fp8", "int4"};
