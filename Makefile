@@ -90,8 +90,9 @@ test-cuda:
 	$(OWN_CACHE) VIRTUAL_ENV=$(call quote,$(CURDIR)/$(VENV)/cuda) \
 	  scripts/test_cuda.sh build $(VENV)/cuda/bin/python
 
+# With the wheel's compiler, the other builds find their objects in ccache.
 test-packaging: wheel
-	$(VENV)/packaging/bin/python -m pytest -q tests/packaging
+	CXX="$$(scripts/find_compiler.sh)" $(VENV)/packaging/bin/python -m pytest -q tests/packaging
 
 test-torch: wheel
 	$(call test_wheel,torch-newest,tests/python -k 'not build')
