@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/checked.h"
 #include "base/file.h"
@@ -65,14 +66,29 @@ Header read_header(const SharedBytes& file) {
   return header;
 }
 
+// The library's own conversion casts any number, and takes a boolean too.
+template <class Integer>
+Integer natural_at(const Json& entry, const char* key) {
+  const Json& value = entry.at(key);
+  if (!value.is_number_unsigned() || !std::in_range<Integer>(value.get<uint64_t>()))
+    fail_as_damaged(fmt::format("its manifest has a \"{}\" that is no whole number in range", key));
+  return value.get<Integer>();
+}
+
+// Empty if it is absent. A copy would recurse as deep as the file nests.
+const Json& optional_list(const Json& manifest, const char* key) {
+  static const Json none = Json::array();
+  return manifest.contains(key) ? manifest.at(key) : none;
+}
+
 Bytes read_section(Bytes file, const Json& entry) {
-  const auto offset = entry.at("offset").get<uint64_t>();
-  const auto size = entry.at("bytes").get<uint64_t>();
+  const auto offset = natural_at<uint64_t>(entry, "offset");
+  const auto size = natural_at<uint64_t>(entry, "bytes");
   if (offset > file.size() || size > file.size() - offset || offset % kAlignment != 0) {
     fail_as_damaged("a section lies outside it");
   }
   const Bytes section = file.subspan(offset, size);
-  if (hash_bytes(section) != entry.at("hash").get<uint64_t>()) {
+  if (hash_bytes(section) != natural_at<uint64_t>(entry, "hash")) {
     fail_as_damaged(
         fmt::format("the {} bytes from offset {} do not match their checksum", size, offset));
   }
@@ -105,14 +121,15 @@ ModelFile read_contents(const SharedBytes& file, const Json& manifest) {
   model.ragged = manifest.value("ragged", "");
   refuse_fused(model.graph);
   for (const Json& entry : manifest.at("tuning")) {
-    model.choices.entries.push_back(
-        {entry.at("step"), entry.at("rows"), entry.at("threads"), entry.at("candidate")});
+    model.choices.entries.push_back({natural_at<uint64_t>(entry, "step"),
+                                     natural_at<int64_t>(entry, "rows"),
+                                     natural_at<int>(entry, "threads"), entry.at("candidate")});
   }
-  for (const Json& entry : manifest.value("kernels", Json::array())) {
+  for (const Json& entry : optional_list(manifest, "kernels")) {
     const SharedBytes image = {read_section(file.bytes, entry), {}};
-    model.kernels.push_back({entry.at("key"), std::string(image.text())});
+    model.kernels.push_back({natural_at<uint64_t>(entry, "key"), std::string(image.text())});
   }
-  for (const Json& entry : manifest.value("remarks", Json::array())) {
+  for (const Json& entry : optional_list(manifest, "remarks")) {
     Remark& remark = model.remarks.emplace_back(Remark{{}, entry.at("topic"), entry.at("text")});
     for (const Json& names : entry.at("sources"))
       remark.sources.push_back({names.at(0), names.at(1)});

@@ -1,9 +1,11 @@
 // Files and sessions.
 #include <gmock/gmock.h>
 
+#include <cstring>
 #include <thread>
 
 #include "api/model_state.h"
+#include "base/hash.h"
 #include "support/allocations.h"
 #include "support/running.h"
 #include "support/temporary_folder.h"
@@ -77,6 +79,39 @@ TEST(ModelFile, IsRefusedWhenCutShortAndRefusedOrUnharmedByAFlippedBit) {
     } catch (const Error& error) {
       ASSERT_THAT(error.what(), testing::ContainsRegex("flipped.*(damaged|not a .qnch|version)"));
     }
+  }
+}
+
+// With a text in its manifest replaced, and the header made to match.
+std::string forged(std::string file, std::string_view text, std::string_view replacement) {
+  const size_t start = file.rfind("{\"frozen_inputs\"");
+  file.replace(file.find(text, start), text.size(), replacement);
+  const uint64_t fields[] = {file.size(), file.size() - start, hash_text(file.substr(start))};
+  std::memcpy(&file[16], fields, sizeof(fields));
+  return file;
+}
+
+TEST(ModelFile, IsRefusedWithAManifestOfWrongNumbersOrEndlessNesting) {
+  const TemporaryFolder folder;
+  model_of(encoder(4), {"another CPU", {{7, 64, 2, "winner"}}}).save(folder / "whole");
+  const std::string whole = content_of(folder / "whole");
+  const auto failure_with = [&](std::string_view text, std::string_view replacement) {
+    return failure_of([&] { Model::load(folder.write("a", forged(whole, text, replacement))); });
+  };
+  for (const auto& [key, value] :
+       {std::pair("offset", 64), {"step", 7}, {"rows", 64}, {"threads", 2}}) {
+    for (const char* wrong : {"1e80", "64.5", "-1", "true", "18446744073709551616"}) {
+      EXPECT_THAT(
+          failure_with(fmt::format("\"{}\":{}", key, value), fmt::format("\"{}\":{}", key, wrong)),
+          AllOf(HasSubstr(key), HasSubstr("no whole number")));
+    }
+  }
+  EXPECT_THAT(failure_with("\"threads\":2", "\"threads\":4294967298"),
+              HasSubstr("no whole number"));
+  const std::string nested = std::string(300'000, '[') + std::string(300'000, ']');
+  for (const char* key : {"kernels", "remarks", "ragged", "tuning", "frozen_inputs"}) {
+    EXPECT_THAT(failure_with("\"writer\"", fmt::format("\"{}\":{},\"writer\"", key, nested)),
+                HasSubstr("malformed"));
   }
 }
 
