@@ -44,7 +44,7 @@ class GuardedKernel : public BoundKernel {
   void run(const Launch& launch) const override {
     const auto& [body, program, constants] = *run_.step().definition;
     const auto bytes_of = [&](ValueId value) {
-      const Type& type = body->type(value);
+      const Type& type = run_.step().definition->body->type(value);
       return product(type.shape).evaluate(run_.sizes()) * static_cast<int64_t>(size_of(type.dtype));
     };
     GuardedCopies copies(ends_at_guard_);
